@@ -1,0 +1,1 @@
+"""Audio tagging from a few trusted labels and many noisy ones."""

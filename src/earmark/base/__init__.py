@@ -1,0 +1,1 @@
+"""Settings, files and messages. Knows nothing of audio."""

@@ -1,0 +1,25 @@
+"""Named arrays in one safetensors file, which holds no code."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from earmark.base.artifacts import atomic, damaged
+
+Array = NDArray[Any]
+
+
+def save_arrays(path: Path, arrays: dict[str, Array]) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
+
+
+def load_arrays(path: Path) -> dict[str, Array]:
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise damaged(path) from error

@@ -1,0 +1,70 @@
+"""Atomic writes, manifests and fingerprints."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import xxhash
+
+from earmark.base.errors import UserError
+
+FORMAT = 1
+Manifest = dict[str, Any]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary path that replaces `path` once it is wholly on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{path.name}")
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(text.encode())
+
+
+def write_manifest(path: Path, content: Manifest) -> None:
+    write_text(path, msgspec.json.format(msgspec.json.encode({"format": FORMAT, **content}), indent=1).decode() + "\n")
+
+
+def read_manifest(path: Path) -> Manifest:
+    """The manifest's content, which is empty if there is none."""
+    if not path.exists():
+        return {}
+    try:
+        manifest: Manifest = msgspec.json.decode(path.read_bytes())
+        version = manifest["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(path) from error
+    if version > FORMAT:
+        raise UserError(f"{path} has format {version}, and this earmark reads up to {FORMAT}. Upgrade earmark.")
+    return manifest
+
+
+def damaged(path: Path) -> UserError:
+    return UserError(f"{path} is damaged or cut short. Delete it, and rerun the stage that wrote it.")
+
+
+def fingerprint(*parts: Any) -> str:
+    """Sixteen hex digits that change whenever the JSON values or arrays in `parts` do."""
+
+    def array_digest(array: Any) -> list[Any]:
+        return [array.shape, xxhash.xxh3_64_hexdigest(array.tobytes())]
+
+    return xxhash.xxh3_64_hexdigest(json.dumps(parts, sort_keys=True, default=array_digest).encode())
+
+
+def file_fingerprint(path: Path) -> str:
+    return xxhash.xxh3_64_hexdigest(path.read_bytes())

@@ -1,0 +1,1 @@
+"""Any layout to one clip table, and audio to cached spectrograms. Knows nothing of training."""

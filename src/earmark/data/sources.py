@@ -1,0 +1,86 @@
+"""Find audio files, in folders or in zip archives."""
+
+import io
+import os
+import zipfile
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from earmark.base.errors import UserError
+
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".webm", ".aif", ".aiff")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    member: str = ""  # the name within `path`, if that is a zip archive
+
+    def __str__(self) -> str:
+        return f"{self.path}/{self.member}" if self.member else self.path
+
+    def open(self) -> str | BinaryIO:
+        return io.BytesIO(_archive(self.path).read(self.member)) if self.member else self.path
+
+    def signature(self) -> list[int]:
+        """Numbers that change whenever the content does, and cost no reading. A missing file has none."""
+        if self.member:
+            entry = _archive(self.path).getinfo(self.member)
+            return [entry.file_size, entry.CRC]
+        try:
+            status = os.stat(self.path)
+        except OSError:
+            return []
+        return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+class AudioFolder:
+    """The files at any depth of one folder or zip archive."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        if root.is_file():
+            found = {name: Source(str(root), name) for name in _archive(str(root)).namelist() if name[-1] != "/"}
+        else:
+            found = {}
+            for folder, _, names in os.walk(root, followlinks=True):
+                prefix = Path(folder).relative_to(root).as_posix() + "/"
+                found |= {(prefix + name).removeprefix("./"): Source(os.path.join(folder, name)) for name in names}
+        hidden = ("/.", "/__MACOSX/")
+        self.files = {name: found[name] for name in sorted(found) if not any(h in f"/{name}" for h in hidden)}
+        self._loosely_named: dict[str, set[str]] = {}
+
+    def audio_files(self) -> dict[str, Source]:
+        return {name: source for name, source in self.files.items() if name.lower().endswith(AUDIO_SUFFIXES)}
+
+    def find(self, name: str) -> Source:
+        """The file that a table means, whatever its letter case, and with or without its folder or extension."""
+        if name in self.files:
+            return self.files[name]
+        if not self._loosely_named:
+            for known in self.audio_files():
+                path = PurePosixPath(known.casefold())
+                for alias in (str(path), str(path.with_suffix("")), path.name, path.stem):
+                    self._loosely_named.setdefault(alias, set()).add(known)
+        parts = PurePosixPath(name.replace("\\", "/").casefold()).parts
+        for first in range(len(parts)):
+            matches = sorted(self._loosely_named.get("/".join(parts[first:]), ()))
+            if len(matches) > 1:
+                raise UserError(f"{name} could be {matches[0]} or {matches[1]} in {self.root}. Give its full name.")
+            if matches:
+                return self.files[matches[0]]
+        return Source(str(self.root / name))
+
+
+def _archive(path: str) -> zipfile.ZipFile:
+    return _opened(path, os.stat(path).st_mtime_ns)
+
+
+@lru_cache(maxsize=8)
+def _opened(path: str, _modified: int) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except zipfile.BadZipFile as error:
+        raise UserError(f"{path} is not a whole zip archive. Download it again.") from error

@@ -1,0 +1,97 @@
+"""Train the units that are not done, parents first."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from earmark.base.arrays import Array
+from earmark.base.config import Machine
+from earmark.base.console import count, duration, progress, say
+from earmark.engine.scoring import Request, scores_for
+from earmark.engine.units import Unit
+from earmark.methods.selection import relabel
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+    from earmark.engine.runtime import Runtime
+
+LONG_RUN_SECONDS = 12 * 3_600
+# Estimated seconds of training, of one architecture, from which compiling earns back its time.
+COMPILE_FROM_SECONDS = {"cpu": 150.0, "cuda": 120.0, "mps": float("inf")}
+
+
+def train(units: Iterable[Unit], machine: Machine) -> None:
+    ordered = in_training_order(units)
+    if machine.force:
+        for unit in ordered:
+            if unit.tuning or not ordered[-1].tuning:  # fine-tuning again leaves the pretrained weights alone
+                unit.manifest_path.unlink(missing_ok=True)
+                shutil.rmtree(unit.folder, ignore_errors=True)
+    if pending := [unit for unit in ordered if not unit.done]:
+        _train_all(pending, machine)
+    elif ordered:
+        say("Already trained with these settings and data. --force trains again.")
+
+
+def in_training_order(units: Iterable[Unit]) -> list[Unit]:
+    """The units and all that they build on, each once."""
+    ordered: dict[Path, Unit] = {}
+    for unit in units:
+        for needed in [*in_training_order(unit.parents), unit]:
+            ordered.setdefault(needed.folder, needed)
+    return list(ordered.values())
+
+
+def _train_all(units: list[Unit], machine: Machine) -> None:
+    from earmark.engine.cost import training_seconds
+    from earmark.engine.runtime import choose_runtime
+
+    runtime = choose_runtime(machine)
+    seconds: Counter[str] = Counter()
+    for unit in units:
+        seconds[unit.blueprint.architecture] += round(training_seconds(unit.blueprint, unit.crops, runtime))
+    say(f"Training {count(len(units), 'fold')} on {runtime}.")
+    if seconds.total() > LONG_RUN_SECONDS:
+        say(
+            f"This will take about {duration(seconds.total())} on this machine. For a good model far sooner, press "
+            "Ctrl-C and run all stages with --recipe=quick. To try one fold, add --folds=0."
+        )
+    with progress("training", sum(unit.crops for unit in units) + 0.4, "crops") as bar:
+        for unit in units:
+            pays = seconds[unit.blueprint.architecture] > COMPILE_FROM_SECONDS[runtime.device.type]
+            compiling = machine.compile == "on" or (machine.compile == "auto" and pays)
+            _train_one(unit, _noisy_targets(unit, machine), replace(runtime, compile=compiling), bar)
+
+
+def _train_one(unit: Unit, noisy_targets: Array, runtime: "Runtime", bar: "tqdm[Any]") -> None:
+    from earmark.engine.training import Epoch, Training
+
+    def report(figures: Epoch) -> None:
+        score = f"  {unit.metric} {figures['score']:.4f}" if "score" in figures else ""
+        left = (bar.total - bar.n) * bar.format_dict["elapsed"] / max(bar.n, 1)
+        say(
+            f"{unit.title}  epoch {figures['epoch']:.0f}/{unit.epochs}  loss {figures['loss']:.3f}{score}  "
+            f"lr {figures['rate']:.1e}  {duration(figures['seconds'])}, {duration(max(left, 0))} left"
+        )
+
+    training = Training(unit, noisy_targets, runtime)
+    history, clips = training.progress.history, unit.crops / unit.epochs
+    if history:
+        say(f"{unit.title} resumes after epoch {len(history)}.")
+    bar.total -= clips * len(history)
+    training.run(lambda share: bar.update(share * clips), report)
+    bar.total -= clips * (unit.epochs - len(history))
+
+
+def _noisy_targets(unit: Unit, machine: Machine) -> Array:
+    """The given labels, or soft ones if the unit has teachers."""
+    if not unit.teachers or not len(unit.noisy):
+        return unit.noisy.truth
+    requests = [Request(t, clips, for_training=True) for t, clips in zip(unit.teachers, unit.lessons, strict=True)]
+    return relabel(unit.noisy.truth, np.mean(scores_for(requests, machine, "relabelling"), axis=0))

@@ -1,0 +1,66 @@
+"""Score clips with a unit's stored weights. Results are kept beside the weights, so nothing is scored twice."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from earmark.base.arrays import Array, load_arrays, save_arrays
+from earmark.base.artifacts import fingerprint
+from earmark.base.config import Machine
+from earmark.base.console import progress
+from earmark.base.revisions import source_fingerprint
+from earmark.data.examples import Examples
+from earmark.engine.units import Unit
+
+INFERENCE_SOURCE = ("engine/inference.py", "methods/windows.py", "methods/losses.py", "models/*.py")
+# Selectors and teachers always read clips this way, so that no setting of stage 04 can change what is trained on.
+TEACHING_CHUNKS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    unit: Unit
+    examples: Examples
+    weights: str = "last"
+    chunks: int = TEACHING_CHUNKS
+    exact: bool = False
+    for_training: bool = False
+
+    def path(self, machine: Machine) -> Path:
+        # What models were trained on must not move with an upgrade or another machine.
+        how = [] if self.for_training else [machine.precision, source_fingerprint(*INFERENCE_SOURCE)]
+        key = fingerprint(self.examples.audio, self.weights, self.chunks, self.exact, how)
+        return self.unit.folder / "scores" / f"{key}.safetensors"
+
+
+def scores_for(requests: Sequence[Request], machine: Machine, title: str) -> list[Array]:
+    """[clips, classes] for each request: the mean over its windows and its weight files."""
+    pending = {path: request for request in requests if not (path := request.path(machine)).exists()}
+    if pending:
+        _compute(pending, machine, title)
+    return [load_arrays(request.path(machine))["scores"] for request in requests]
+
+
+def _compute(pending: dict[Path, Request], machine: Machine, title: str) -> None:
+    from earmark.data.batches import Spectrograms
+    from earmark.engine.checkpoints import load_network
+    from earmark.engine.inference import Predictor
+    from earmark.engine.runtime import choose_runtime
+
+    runtime = choose_runtime(machine)
+    total = sum(len(request.examples) * len(request.unit.weight_files(request.weights)) for request in pending.values())
+    loaded, predictor = None, None
+    with progress(title, total + 0.4, "clips") as bar:  # shares of a clip do not add up exactly
+        for path, request in pending.items():
+            clips, files = (
+                Spectrograms.open(request.examples, runtime.device),
+                request.unit.weight_files(request.weights),
+            )
+            scores = np.zeros(request.examples.truth.shape)
+            for file in files if len(clips) else []:
+                if predictor is None or file != loaded:
+                    loaded, predictor = file, Predictor(load_network(file), runtime)
+                scores += predictor(clips, chunks=request.chunks, exact=request.exact, advance=bar.update).scores
+            save_arrays(path, {"scores": (scores / len(files)).astype(np.float32)})

@@ -1,0 +1,44 @@
+"""Which stretches of each clip to run through a network, and which windows to read from each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from earmark.base.arrays import Array
+
+LENGTH_STEP = 16  # the networks' total stride: shared stretches are multiples of it
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """Stretches of one length, so that they stack into batches."""
+
+    length: int
+    clips: Array  # [stretches]
+    starts: Array  # [stretches]: the first frame, within the clip
+    windows: Array  # [stretches, windows]: each window's first frame, within the stretch
+    shares: Array  # [stretches]: each one's part in its clip's mean
+
+
+def window_starts(lengths: Array, window: int, chunks: int) -> Array:
+    """[clips, chunks] evenly spaced from each clip's start to its end. One chunk is centred."""
+    positions = np.linspace(0, 1, chunks) if chunks > 1 else np.array([0.5])
+    return np.asarray(np.outer((lengths - window).clip(min=0), positions).round().astype(np.int64))
+
+
+def plan_stretches(lengths: Array, window: int, chunks: int, *, share: bool) -> Iterator[Stretches]:
+    """Identical windows run once. With `share`, a clip whose windows overlap runs whole, once."""
+    starts = window_starts(lengths, window, chunks)
+    whole = -(-lengths // LENGTH_STEP) * LENGTH_STEP
+    distinct = 1 + (np.diff(starts, axis=1) > 0).sum(axis=1)
+    shared = share & (distinct > 1) & (whole < distinct * window)
+
+    alone = np.flatnonzero(~shared)
+    if len(alone):
+        pairs = np.stack([alone.repeat(chunks), starts[alone].ravel()], axis=1)
+        pairs, repeats = np.unique(pairs, axis=0, return_counts=True)
+        yield Stretches(window, pairs[:, 0], pairs[:, 1], np.zeros((len(pairs), 1), np.int64), repeats / chunks)
+    for length in np.unique(whole[shared]):
+        clips = np.flatnonzero(shared & (whole == length))
+        yield Stretches(int(length), clips, np.zeros_like(clips), starts[clips], np.ones(len(clips)))

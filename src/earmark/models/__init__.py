@@ -1,0 +1,1 @@
+"""Networks by name. Knows nothing of training."""

@@ -1,0 +1,55 @@
+"""Tables of scores in the submission's format: a name, then a column for each class."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from earmark.base.arrays import Array
+from earmark.base.errors import UserError, some
+from earmark.base.tables import read_table
+from earmark.data.clips import FNAME
+
+
+def format_scores(names: Sequence[str], classes: Sequence[str], scores: Array, name_column: str = "fname") -> str:
+    """CSV text. Names are kept exactly, since Kaggle matches on them."""
+    numbers = ",%.8g" * len(classes) + "\n"
+    rows = (_quoted(name) + numbers % tuple(row) for name, row in zip(names, scores.tolist(), strict=True))
+    return ",".join(map(_quoted, [name_column, *classes])) + "\n" + "".join(rows)
+
+
+def read_scores(path: Path, names: Sequence[str], classes: Sequence[str]) -> Array:
+    """[names, classes] from a table with its rows and columns in any order or letter case."""
+    table = read_table(path, FNAME)
+    rows = _positions(path, "row", names, table.column("fname"))
+    columns = _positions(path, "column", classes, table.header)
+    scores = np.empty((len(rows), len(columns)), np.float32)
+    for index, row in enumerate(rows):
+        cells = [table.rows[row][column].replace(",", ".") for column in columns]
+        try:
+            scores[index] = [float(cell) for cell in cells]
+        except ValueError:
+            scores[index] = np.nan
+        if not ((scores[index] >= 0) & (scores[index] <= 1)).all():
+            raise UserError(
+                f"{path}, line {table.lines[row]}, has a score that is not a number from 0 to 1. "
+                "Save probabilities, not logits or percentages."
+            )
+    return scores
+
+
+def _positions(path: Path, kind: str, wanted: Sequence[str], found: Sequence[str]) -> list[int]:
+    exact = {name: index for index, name in enumerate(found)}
+    if kind == "row" and len(exact) < len(found):
+        twice = next(name for index, name in enumerate(found) if exact[name] != index)
+        raise UserError(f"{path} has two rows for {twice}. Keep one.")
+    loose = {name.casefold(): index for name, index in exact.items()}
+    if missing := [name for name in wanted if name.casefold() not in loose]:
+        raise UserError(
+            f"{path} has no {kind} for {some(missing)}. It must cover the same clips and classes as this run."
+        )
+    return [exact.get(name, loose[name.casefold()]) for name in wanted]
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in ',"\r\n') else text

@@ -1,0 +1,1 @@
+"""One module a script: what to load, run and save. Stages never import each other."""
