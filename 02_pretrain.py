@@ -18,6 +18,7 @@ FOLDS = "all"  # or some, as in --folds=0 for a trial
 DEVICE = "auto"  # auto takes CUDA, then MPS, then the CPU; or cuda, cuda:1, mps, cpu
 PRECISION = "auto"  # auto is half precision where the device has it; or float32, bfloat16, float16
 COMPILE = "auto"  # torch.compile: auto where the run is long enough to repay it; or on, off
+WINOGRAD = True  # on a CPU, run wide convolutions with a quarter of the multiplications; off rounds less in bfloat16
 FORCE = False  # redo this stage's work, replacing what is stored for these settings
 
 # What to learn from

@@ -94,6 +94,7 @@ class Machine(Section):
     device: str
     precision: Literal["auto", "float32", "bfloat16", "float16"]
     compile: Literal["auto", "on", "off"]
+    winograd: bool = False
     force: bool = False
 
 

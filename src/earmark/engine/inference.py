@@ -13,7 +13,7 @@ from earmark.methods.windows import plan_stretches
 from earmark.models.freezing import frozen
 from earmark.models.network import Network
 
-BATCH_PIXELS = {"cpu": 2**17, "mps": 2**20, "cuda": 2**22}  # a CPU is fastest while activations stay in its cache
+BATCH_PIXELS = {"cpu": 2**19, "mps": 2**20, "cuda": 2**22}
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Prediction:
 
 class Predictor:
     def __init__(self, network: Network, runtime: Runtime) -> None:
-        self.network, self.runtime = frozen(network, runtime.device, runtime.dtype), runtime
+        self.network, self.runtime = frozen(network, runtime.device, runtime.dtype, winograd=runtime.winograd), runtime
 
     @torch.inference_mode()
     def __call__(

@@ -23,6 +23,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 class Runtime:
     device: torch.device
     dtype: torch.dtype
+    winograd: bool = False
     compile: bool = False
 
     def __str__(self) -> str:
@@ -41,7 +42,12 @@ class Runtime:
 def choose_runtime(machine: Machine) -> Runtime:
     _keep_freed_memory()
     device = _device(machine.device)
-    return Runtime(device, _native_dtype(device) if machine.precision == "auto" else getattr(torch, machine.precision))
+    dtype = _native_dtype(device) if machine.precision == "auto" else getattr(torch, machine.precision)
+    # GPUs and AMX multiply so fast that moving tiles about would cost more than it saves.
+    limited_by_arithmetic = device.type == "cpu" and not (
+        dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()
+    )
+    return Runtime(device, dtype, winograd=machine.winograd and limited_by_arithmetic and dtype != torch.float16)
 
 
 @cache

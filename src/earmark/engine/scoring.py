@@ -30,7 +30,7 @@ class Request:
 
     def path(self, machine: Machine) -> Path:
         # What models were trained on must not move with an upgrade or another machine.
-        how = [] if self.for_training else [machine.precision, source_fingerprint(*INFERENCE_SOURCE)]
+        how = [] if self.for_training else [machine.precision, machine.winograd, source_fingerprint(*INFERENCE_SOURCE)]
         key = fingerprint(self.examples.audio, self.weights, self.chunks, self.exact, how)
         return self.unit.folder / "scores" / f"{key}.safetensors"
 

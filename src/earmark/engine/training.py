@@ -25,6 +25,7 @@ from earmark.methods import metrics
 from earmark.methods.folds import assign_folds
 from earmark.methods.schedules import Plateau, averaging_epochs, rate_share
 from earmark.models.network import Network
+from earmark.models.winograd import use_winograd
 
 # Class weights are measured on one part in HOLD_OUT_PARTS of the training clips, which rejoins them halfway.
 HOLD_OUT_PARTS, HOLD_OUT_UNTIL = 6, 0.5
@@ -33,9 +34,10 @@ Epoch = dict[str, float]
 
 @dataclass
 class Progress:
-    """What a resumed run needs besides tensors. The first three are fixed when a unit first starts."""
+    """What a resumed run needs besides tensors. The first four are fixed when a unit first starts."""
 
     precision: str
+    winograd: bool
     compile: bool
     threads: int
     history: list[Epoch] = field(default_factory=list)
@@ -48,12 +50,16 @@ class Training:
     def __init__(self, unit: Unit, noisy_targets: Array, runtime: Runtime) -> None:
         self.unit, self.config = unit, unit.blueprint.model
         self.resume_path = unit.folder / "resume.safetensors"
-        self.progress = Progress(runtime.precision, runtime.compile, torch.get_num_threads())
+        self.progress = Progress(runtime.precision, runtime.winograd, runtime.compile, torch.get_num_threads())
         saved: checkpoints.Tensors = {}
         if self.resume_path.exists():
             saved, facts = checkpoints.load_tensors(self.resume_path)
             self.progress = msgspec.convert(facts, Progress)
-        self.runtime = replace(runtime, dtype=getattr(torch, self.progress.precision))
+        self.runtime = replace(
+            runtime,
+            dtype=getattr(torch, self.progress.precision),
+            winograd=self.progress.winograd and runtime.device.type == "cpu",
+        )
         torch.set_num_threads(self.progress.threads)
 
         self._seed("start")
@@ -96,6 +102,8 @@ class Training:
             checkpoints.load_weights(network, weights, f"{start.name}, which {self.unit.name} starts from,")
         else:
             network.fit_normalisation(*self.feed.moments())
+        if self.runtime.winograd:
+            use_winograd(network, self.runtime.dtype)
         return network.to(self.runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
     def _finished(self) -> bool:

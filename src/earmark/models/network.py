@@ -73,7 +73,7 @@ class Network(nn.Module):
     def _maps(self, inputs: Tensor) -> list[Tensor]:
         if self.config.image_size:
             inputs = functional.interpolate(inputs, self.config.image_size, mode="bilinear")
-        return self.backbone.maps(inputs.movedim(1, -1).contiguous().movedim(-1, 1))
+        return self.backbone.maps(inputs.to(memory_format=torch.channels_last))
 
     def _head(self, features: Tensor) -> Tensor:
         # The head is cheap, and bfloat16 logits would tie classes.
