@@ -29,7 +29,8 @@ def main(settings: Settings) -> None:
     members = ensemble.choose_members(settings, dataset, load_candidates(settings, dataset))
     result = ensemble.blend_members(settings, dataset, members)
     metrics = ensemble.report_scores(dataset, result)
-    ensemble.write_submission(settings, dataset, result, metrics)
+    submission = ensemble.write_submission(dataset, result)
+    ensemble.log_run(settings, dataset, result, metrics, submission)
 
 
 if __name__ == "__main__":

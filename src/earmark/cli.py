@@ -9,6 +9,7 @@ from pathlib import Path
 from earmark.base.errors import UserError
 from earmark.base.flags import parse_flags
 from earmark.base.scripts import HOME, SCRIPTS, load_scripts
+from earmark.base.settings import Settings
 from earmark.launch import plain_errors, run_stages
 
 RUN_HELP = "Run all six stages. Each flag goes to the stages that take it."
@@ -49,6 +50,14 @@ def init(folder: Path) -> None:
     print(f"Wrote the scripts and recipes to {folder}. Put your data in {folder / 'input'}, then run {SCRIPTS[0]}.")
 
 
+def compare(first: str, second: str, output_dir: Path | None) -> None:
+    """Say whether B is really better than A, out of fold."""
+    from earmark.runs.comparison import print_comparison
+    from earmark.runs.dataset import Dataset
+
+    print_comparison(Dataset(output_dir or Settings(load_scripts(), {}).output), first, second)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="earmark", description="Audio tagging, from raw audio to submission.csv.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -57,4 +66,9 @@ def _parser() -> argparse.ArgumentParser:
         subparser = commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
         subparser.add_argument("folder", type=Path, metavar="DIR")
         subparser.set_defaults(command=command)
+    subparser = commands.add_parser("compare", help=compare.__doc__, description=compare.__doc__)
+    for name, metavar in [("first", "A"), ("second", "B")]:
+        subparser.add_argument(name, metavar=metavar, help="a row, a submission's number, or an out-of-fold CSV")
+    subparser.add_argument("--output-dir", type=Path, metavar="DIR", help="the folder that the scripts wrote")
+    subparser.set_defaults(command=compare)
     return parser

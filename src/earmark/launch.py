@@ -13,7 +13,7 @@ from earmark.base.flags import accepted_names, parse_flags
 from earmark.base.recipes import portable_name
 from earmark.base.scripts import PREPROCESS, PRETRAIN, SCRIPTS, Script, load_scripts, stage_of
 from earmark.base.settings import Settings, as_text
-from earmark.runs.folder import stage_manifest
+from earmark.runs.folder import not_preprocessed, stage_manifest
 
 __all__ = ["Settings", "launch"]
 
@@ -77,7 +77,7 @@ def _checked_output(stage: str, settings: Settings) -> Path:
     if stage == PREPROCESS and settings.output.resolve().is_relative_to(source.resolve()):
         raise UserError(f"{settings.output} is inside {source}, which is never written to. Set another --output-dir.")
     if stage != PREPROCESS and not stage_manifest(settings.output, PREPROCESS).exists():
-        raise UserError(f"{settings.output} holds no preprocessed data. Run {PREPROCESS} first, or set --output-dir.")
+        raise not_preprocessed(settings.output)
     return settings.output
 
 

@@ -76,7 +76,7 @@ def as_text(value: Any) -> str:
 
 
 def _checked(values: dict[str, Any], source: str, allowed: typing.Collection[str] = TYPES) -> dict[str, Any]:
-    checked = {}
+    checked: dict[str, Any] = {}
     for written, value in values.items():
         name = setting_name(written)
         if name not in allowed:

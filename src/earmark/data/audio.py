@@ -84,7 +84,7 @@ def _stream_with_pyav(source: Source) -> Iterator[tuple[Array, int]]:
         # A file object, and no protocols, so that a playlist named like audio can never open anything else.
         with (
             open(opened, "rb") if isinstance(opened, str) else opened as file,
-            av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore") as container,
+            av.open(file, "r", options={"protocol_whitelist": "none"}) as container,
         ):
             if not container.streams.audio:
                 raise BadAudioError("it has no audio track")

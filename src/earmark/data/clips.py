@@ -36,7 +36,8 @@ class Layout:
     classes: list[str]
     tables: list[Path] = field(default_factory=list)
     metric: str = "lwlrap"
-    name_column: str = "fname"
+    sample_submission: str = ""  # its path
+    name_column: str = "fname"  # its first heading
 
 
 class Vocabulary:

@@ -93,7 +93,8 @@ def _read_class_folders(contents: Contents) -> Layout:
             + (f"Unzip {some(archives)} there." if archives else "Add train_curated.csv and its train_curated folder.")
             + " To try earmark without data, run `make run` or `earmark demo DIR`."
         )
-    depth = min(len(os.path.commonprefix([path.parts[:-1] for path in files])), min(len(p.parts) for p in files) - 2)
+    # Class folders are the first level at which the paths part.
+    depth = min(len(Path(os.path.commonpath(list(files))).parts), *(len(path.parts) - 2 for path in files))
     vocabulary = _vocabulary(contents, [path.parts[depth] for path in files], root)
     clips = [
         Clip(str(path), CURATED, source, vocabulary.parse(path.parts[depth], str(source)))
@@ -125,7 +126,9 @@ def _with_test(contents: Contents, layout: Layout) -> Layout:
         answers = {clip.source: clip for clip in clips}
         clips = clips_in(names, TEST, contents.audio("test", sample.path), vocabulary) if sample.rows else []
         clips = [replace(answers.get(clip.source, clip), fname=clip.fname) for clip in clips]
-        layout = replace(layout, name_column=sample.headings[sample.header.index("fname")])
+        layout = replace(
+            layout, sample_submission=str(sample.path), name_column=sample.headings[sample.header.index("fname")]
+        )
     elif not listed and "test" in contents.folders:
         files = AudioFolder(contents.folders["test"][0]).audio_files()
         clips = [Clip(name.removeprefix("test/"), TEST, source) for name, source in files.items()]

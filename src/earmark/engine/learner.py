@@ -37,7 +37,7 @@ class Learner:
         loss = classification_loss(self.config.loss, logits, batch.targets, batch.weights, self.class_weights)
         if step.hybrid:
             loss = loss + self.config.mmd * len(embeddings) * mmd(*embeddings.chunk(2))
-        self.scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+        self.scaler.scale(loss).backward()
         self._apply_gradients(self.optimisers[step.slow], rate * (self.config.noisy_step if step.slow else 1))
         if self.config.adaptive_weights and len(step.noisy):
             predicted = probabilities(self.config.loss, logits.detach()[:, len(step.curated) :]).mean(dim=0)

@@ -74,7 +74,7 @@ def _train_one(unit: Unit, noisy_targets: Array, runtime: "Runtime", bar: "tqdm[
 
     def report(figures: Epoch) -> None:
         score = f"  {unit.metric} {figures['score']:.4f}" if "score" in figures else ""
-        left = (bar.total - bar.n) * bar.format_dict["elapsed"] / max(bar.n, 1)
+        left = ((bar.total or 0) - bar.n) * bar.format_dict["elapsed"] / max(bar.n, 1)
         say(
             f"{unit.title}  epoch {figures['epoch']:.0f}/{unit.epochs}  loss {figures['loss']:.3f}{score}  "
             f"lr {figures['rate']:.1e}  {duration(figures['seconds'])}, {duration(max(left, 0))} left"
@@ -84,7 +84,7 @@ def _train_one(unit: Unit, noisy_targets: Array, runtime: "Runtime", bar: "tqdm[
     history, clips = training.progress.history, unit.crops / unit.epochs
     if history:
         say(f"{unit.title} resumes after epoch {len(history)}.")
-    bar.total -= clips * len(history)
+    bar.total = (bar.total or 0) - clips * len(history)
     training.run(lambda share: bar.update(share * clips), report)
     bar.total -= clips * (unit.epochs - len(history))
 

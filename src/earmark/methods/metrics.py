@@ -28,6 +28,15 @@ def standard_error(metric: str, truth: Array, scores: Array) -> float:
     return float(np.sqrt(np.square(residuals).sum() * labelled / max(labelled - 1, 1)) / len(values))
 
 
+def paired_bootstrap(metric: str, truth: Array, first: Array, second: Array, draws: int = 4_000) -> Array:
+    """The second's score minus the first's, on `draws` resamplings of the clips."""
+    clips, _, before = label_scores(metric, truth, first)
+    gains = np.bincount(clips, label_scores(metric, truth, second)[2] - before, len(truth))
+    labels, rng = truth.sum(axis=1), np.random.default_rng(0)
+    samples = (rng.integers(len(truth), size=len(truth)) for _ in range(draws))
+    return np.array([gains[sample].sum() / labels[sample].sum() for sample in samples])
+
+
 def class_totals(metric: str, truth: Array, scores: Array) -> tuple[Array, Array]:
     """For each class, the sum of its labels' scores and their number."""
     _, classes, values = label_scores(metric, truth, scores)

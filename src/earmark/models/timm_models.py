@@ -1,5 +1,7 @@
 """Any of timm's image models, by name."""
 
+from typing import Any
+
 import timm
 from torch import Tensor, nn
 from torch.nn import functional
@@ -24,7 +26,8 @@ class TimmNet(Backbone):
             raise UserError(f"timm cannot provide {name}: {str(error).strip().splitlines()[0]} {cure}.") from error
         config = getattr(self.body, "pretrained_cfg", {})
         self.fixed_size = tuple(config["input_size"][1:]) if config.get("fixed_input_size") else None
-        self.head = nn.Linear(getattr(self.body, "head_hidden_size", self.body.num_features), classes)
+        features: Any = getattr(self.body, "head_hidden_size", None) or self.body.num_features
+        self.head = nn.Linear(features, classes)
 
     def maps(self, inputs: Tensor) -> list[Tensor]:
         if self.fixed_size:

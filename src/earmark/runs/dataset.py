@@ -16,13 +16,15 @@ from earmark.base.settings import Settings
 from earmark.data.clips import CURATED, NOISY, SPLITS, TEST
 from earmark.data.examples import Examples
 from earmark.data.store import Pack, store_key
-from earmark.runs.folder import stage_manifest
+from earmark.runs.folder import not_preprocessed, stage_manifest
 
 
 class Dataset:
     def __init__(self, output: Path) -> None:
         self.output = output
         self.manifest = read_manifest(stage_manifest(output, PREPROCESS))
+        if not self.manifest:
+            raise not_preprocessed(output)
         self.classes: tuple[str, ...] = tuple(self.manifest["classes"])
         self.metric: str = self.manifest["metric"]
         self.n_folds: int = self.manifest["n_folds"]

@@ -11,29 +11,28 @@ COLUMNS = ["submission", "date", "cv", "standard_error", "leaderboard", "recipe"
 
 
 def log_experiment(
-    output: Path, table: str, row: dict[str, Any], settings: dict[str, str], defaults: dict[str, str]
+    output: Path, submission: str, oof: str, row: dict[str, Any], settings: dict[str, str], defaults: dict[str, str]
 ) -> str:
-    """Store `table` unless it is stored already, and return its file name.
+    """Store the submission and its out-of-fold scores unless they are stored already, and return their file name.
 
     The row lists the settings that differ from the previous submission's, or for the first from the `defaults`.
     """
-    index = output / "submissions" / "index.json"
-    known = read_manifest(index).get("submissions", {})
-    previous = next(reversed(known.values()))["settings"] if known else defaults
-    changes = [f"{name}={value}" for name, value in settings.items() if previous.get(name, defaults.get(name)) != value]
-    key = fingerprint(table)
-    entry = known.setdefault(
-        key, {"file": f"{len(known) + 1:03}-{key[:6]}.csv", "settings": settings, "changes": changes}
-    )
-    if not (index.parent / entry["file"]).exists():
-        write_text(index.parent / entry["file"], table)
-        write_manifest(index, {"submissions": known})
+    folder, key = output / "submissions", fingerprint(submission or oof)
+    known = read_manifest(folder / "index.json").get("submissions", {})
+    if key not in known:
+        previous = defaults | (next(reversed(known.values()))["settings"] if known else {})
+        changes = " ".join(f"{name}={value}" for name, value in settings.items() if previous.get(name) != value)
+        known[key] = {"file": f"{len(known) + 1:03}-{key[:6]}.csv", "settings": settings, "changes": changes}
+        write_manifest(folder / "index.json", {"submissions": known})
+    file: str = known[key]["file"]
+    for path, text in [(folder / file, submission), (folder / "oof" / file, oof)]:
+        if text and not path.exists():
+            write_text(path, text)
     date = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M")
     _append(
-        output / "experiments.csv",
-        row | {"submission": entry["file"], "date": date, "changed_settings": " ".join(entry["changes"])},
+        output / "experiments.csv", row | {"submission": file, "date": date, "changed_settings": known[key]["changes"]}
     )
-    return str(entry["file"])
+    return file
 
 
 def _append(path: Path, row: dict[str, Any]) -> None:

@@ -124,7 +124,7 @@ class Planner:
 
 def resolve_models(settings: Settings, names: Iterable[str], needed_by: tuple[str, ...] = ()) -> dict[str, Model]:
     """The settings of these rows and of every row that they build on."""
-    models = {}
+    models: dict[str, Model] = {}
     for name in names:
         if name in needed_by:
             raise UserError(f"The row {name} builds on itself: {' needs '.join([*needed_by, name])}. Break the circle.")

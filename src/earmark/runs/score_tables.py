@@ -7,6 +7,7 @@ import numpy as np
 
 from earmark.base.arrays import Array
 from earmark.base.errors import UserError, some
+from earmark.base.scripts import PREDICT, PREPROCESS
 from earmark.base.tables import read_table
 from earmark.data.clips import FNAME
 
@@ -16,6 +17,16 @@ def format_scores(names: Sequence[str], classes: Sequence[str], scores: Array, n
     numbers = ",%.8g" * len(classes) + "\n"
     rows = (_quoted(name) + numbers % tuple(row) for name, row in zip(names, scores.tolist(), strict=True))
     return ",".join(map(_quoted, [name_column, *classes])) + "\n" + "".join(rows)
+
+
+def check_submission(names: list[str], classes: Sequence[str], scores: Array, sample: str) -> None:
+    """Refuse what Kaggle would: scores out of range, or other rows and columns than the sample's, if there is one."""
+    if scores.shape != (len(names), len(classes)) or not ((scores >= 0) & (scores <= 1)).all():
+        raise UserError(f"The blend has scores that are not numbers from 0 to 1. Run {PREDICT} --force.")
+    if sample and Path(sample).is_file():
+        table = read_table(Path(sample), FNAME)
+        if table.column("fname") != names or [c for c in table.header if c not in ("fname", "")] != list(classes):
+            raise UserError(f"The submission's rows or columns differ from those of {sample}. Run {PREPROCESS} again.")
 
 
 def read_scores(path: Path, names: Sequence[str], classes: Sequence[str]) -> Array:

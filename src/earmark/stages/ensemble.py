@@ -1,6 +1,7 @@
 """Stage 05: choose the members, blend them, and write the submission."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from earmark.runs.dataset import Dataset, truth_matrix
 from earmark.runs.evaluation import evaluate, print_figures
 from earmark.runs.experiments import log_experiment
 from earmark.runs.predictions import Member
-from earmark.runs.score_tables import format_scores
+from earmark.runs.score_tables import check_submission, format_scores
 from earmark.runs.sweep import draw_sweep
 
 
@@ -90,7 +91,7 @@ def report_scores(dataset: Dataset, result: Result) -> dict[str, Any]:
             oofs = [(m.oof if m.oof_before_choice is None else m.oof_before_choice)[scored] for m in result.members]
             metrics["cv_before_choice"] = before = score(metric, truth, Blend.fit(result.blend.rescale, oofs)(oofs))
             say(f"  Checkpoints were chosen on these folds, which flatters CV. Before that choice: {before:.4f}")
-        write_text(output / "oof.csv", format_scores(clips.fname.tolist(), dataset.classes, result.oof))
+        write_text(output / "oof.csv", _oof_table(dataset, result))
     else:
         say("No CV: a member saw all the data, or the members have no fold in common.")
         (output / "oof.csv").unlink(missing_ok=True)
@@ -102,32 +103,38 @@ def report_scores(dataset: Dataset, result: Result) -> dict[str, Any]:
     return metrics
 
 
-def write_submission(settings: Settings, dataset: Dataset, result: Result, metrics: dict[str, Any]) -> None:
-    output, names = settings.output, dataset.table.fname[dataset.table.split == TEST].tolist()
-    # Stage 00 took the rows and columns from sample_submission.csv, and Dataset.current saw that it is unchanged.
-    if result.test.shape != (len(names), len(dataset.classes)) or not ((result.test >= 0) & (result.test <= 1)).all():
-        raise UserError("The blend has scores that are not numbers from 0 to 1. Predict again with --force.")
-    table = format_scores(names, dataset.classes, result.test, dataset.manifest["name_column"])
-    labels = "".join(
-        f"{name}\t{dataset.classes[best]}\n" for name, best in zip(names, result.test.argmax(axis=1), strict=True)
-    )
-    for file, text, wanted in [
-        ("submission.csv", table, True),
-        ("submission_dcase.csv", labels, dataset.metric == "accuracy"),
-    ]:
-        if names and wanted:
-            write_text(output / file, text)
-            say(f"Wrote {output / file}: {len(names):,} rows.")
-        else:
-            (output / file).unlink(missing_ok=True)
-    if not names:
+def write_submission(dataset: Dataset, result: Result) -> str:
+    """Write submission.csv, and for scenes the challenge's own format too. Returns the first one's text."""
+    names = dataset.table.fname[dataset.table.split == TEST].tolist()
+    files = dict.fromkeys(["submission.csv", "submission_dcase.csv"], "")
+    if names:
+        check_submission(names, dataset.classes, result.test, dataset.manifest["sample_submission"])
+        files["submission.csv"] = format_scores(names, dataset.classes, result.test, dataset.manifest["name_column"])
+    else:
         say("There is no test set, so there is no submission.")
-        table = format_scores(dataset.clips[CURATED].fname[result.scored].tolist(), dataset.classes, result.oof)
+    if dataset.metric == "accuracy":
+        winners = zip(names, result.test.argmax(axis=1), strict=True)
+        files["submission_dcase.csv"] = "".join(f"{name}\t{dataset.classes[best]}\n" for name, best in winners)
+    for file, text in files.items():
+        if text:
+            write_text(dataset.output / file, text)
+            say(f"Wrote {dataset.output / file}: {len(names):,} rows.")
+        else:
+            (dataset.output / file).unlink(missing_ok=True)
+    return files["submission.csv"]
+
+
+def log_run(settings: Settings, dataset: Dataset, result: Result, metrics: dict[str, Any], submission: str) -> None:
     row = {name: "" if metrics[name] is None else round(metrics[name], 5) for name in ("cv", "standard_error")}
-    row |= {"members": " ".join(metrics["members"]), "recipe": settings.recipe_name}
+    row |= {"members": " ".join(metrics["members"]), "recipe": Path(settings.recipe_name).stem}
     defaults = {name: as_text(value) for name, value in settings.constants.items()}
-    stored = log_experiment(output, table, row, _settings_used(settings, dataset, result.members), defaults)
-    say(f"Logged as {stored} in {output / 'experiments.csv'}." + (" Upload submission.csv." if names else ""))
+    used = _settings_used(settings, dataset, result.members)
+    stored = log_experiment(settings.output, submission, _oof_table(dataset, result), row, used, defaults)
+    say(f"Logged as {stored} in {settings.output / 'experiments.csv'}." + " Upload submission.csv." * bool(submission))
+
+
+def _oof_table(dataset: Dataset, result: Result) -> str:
+    return format_scores(dataset.clips[CURATED].fname[result.scored].tolist(), dataset.classes, result.oof)
 
 
 def _scored(dataset: Dataset, members: list[Member]) -> Array:

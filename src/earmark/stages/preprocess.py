@@ -57,9 +57,8 @@ def cache_features(settings: Settings, layout: Layout) -> pd.DataFrame:
             entries |= {
                 (split, fname): e for fname, e in pack.entries.items() if e.problem or (split, fname) not in entries
             }
-        say(
-            f"Features {name}: {computed:,} clips computed, {len(entries) - computed:,} already cached, {size / 1e6:,.0f} MB."
-        )
+        cached = len(entries) - computed
+        say(f"Features {name}: {computed:,} clips computed, {cached:,} already cached, {size / 1e6:,.0f} MB.")
     found = [entries[clip.split, clip.fname] for clip in layout.clips]
     return pd.DataFrame(
         {name: [getattr(clip, name) for clip in layout.clips] for name in (*TEXT_COLUMNS, "labels")}
@@ -112,6 +111,7 @@ def save(settings: Settings, layout: Layout, clips: pd.DataFrame) -> None:
         "feature_sets": {name: {"key": key, "settings": asdict(features)} for name, (key, features) in sets.items()},
         "classes": layout.classes,
         "metric": layout.metric,
+        "sample_submission": layout.sample_submission,
         "name_column": layout.name_column,
         "n_folds": int(curated.fold.max()) + 1,
         "clips": {name: clips[name].tolist() for name in clips},

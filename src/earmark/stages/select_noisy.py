@@ -46,9 +46,8 @@ def choose(settings: Settings, dataset: Dataset, name: str, config: Selection, e
             kept[fold] = best_by_loss(truth, values, n=config.n, cap=config.cap)
         else:
             kept[fold] = above_threshold(values, config.threshold) if config.method == "adaptive" else values == 0
-    say(
-        f"Selection {name} keeps {', '.join(f'{kept[fold].sum():,}' for fold in folds)} of {len(truth):,} noisy clips, by fold."
-    )
+    sizes = ", ".join(str(kept[fold].sum()) for fold in folds)
+    say(f"Selection {name} keeps {sizes} of {len(truth):,} noisy clips, by fold.")
     return Choice(config, kept, scores)
 
 
