@@ -39,7 +39,7 @@ def test_rank_is_the_default_until_it_costs(project):
     teammate(project, "friend", 0.1)
     for file in ("oof.csv", "test.csv"):
         scores = pd.read_csv(project.folder / "friend" / file, index_col="fname")
-        (scores.round(9) ** np.arange(1, 9)).to_csv(project.folder / "friend" / file)  # each class on its own scale
+        (scores ** np.array([1, 40] * 4)).to_csv(project.folder / "friend" / file)  # each class on its own scale
     project.run("05", extra_predictions="friend")
     assert project.json("metrics.json")["rescale"] == "rank"
 

@@ -50,7 +50,8 @@ def test_a_messy_table_reads_like_a_clean_one(folder, text):
     [
         (CLEAN.replace('"', "").encode(), "line 2, has more cells than the header"),
         (CLEAN.replace("None", "").encode(), "line 4, has no label"),
-        (CLEAN.replace('NA"', "NA").encode(), "quote"),
+        (CLEAN.replace('NA"', "NA").encode(), "line 2, opens a quote"),
+        (CLEAN.replace('NA"', "NA").replace("None", 'None"').encode(), "stray quote"),
         (CLEAN.replace("fname,labels\n", "").encode(), "no header row"),
         (CLEAN.encode("utf-16"), "Save it as CSV UTF-8"),
         (b"", "no header row"),

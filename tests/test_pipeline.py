@@ -28,7 +28,7 @@ def test_six_stages_learn_and_write_a_submission_in_the_samples_order(project):
             .labels.str.get_dummies(",")
             .loc[scores.index, scores.columns]
         )
-        return label_ranking_average_precision_score(truth, scores, sample_weight=truth.sum(axis=1))
+        return label_ranking_average_precision_score(truth, scores, sample_weight=truth.sum(axis=1).to_numpy())
 
     metrics = project.json("metrics.json")
     assert metrics["cv"] == pytest.approx(lwlrap(project.table("oof.csv"), "train_curated.csv"))

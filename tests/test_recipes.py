@@ -38,7 +38,7 @@ def test_later_stages_inherit_the_recipe_and_refuse_one_with_other_features(proj
 
 def test_scenes_are_scored_by_accuracy_and_submitted_in_both_formats(project):
     meta = write_tau(project.folder / "mobile", devices="abc").set_index("filename")
-    printed = project.run(recipe="cpjku-task1b", input_dir="mobile", run="shake_fa,shake_fa_best", **SHORT)
+    printed = project.run(recipe="cpjku-task1b", input_dir="mobile", run="shake_fa,shake_fa_best", rounds=0, **SHORT)
     assert printed.count("epoch 1/1") == 2  # the two rows share their training
     folds = project.table("folds.csv").set_index("fname").fold
     assert folds.groupby(meta.identifier).nunique().max() == 1

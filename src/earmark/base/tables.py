@@ -104,7 +104,11 @@ def _table(path: Path, separator: str, headings: list[str], header: list[str], l
         if name and header.count(name) > 1:
             raise UserError(f"{path} has two columns named {name}. Remove or rename one.")
     rows, numbers = [], []
-    for number, cells in _records(path, lines[start:], separator):
+    *records, (_, after_the_end) = _records(path, [*lines[start:], "\n"], separator)
+    if after_the_end:
+        line = start + 1 + (records[-1][0] if records else 0)
+        raise UserError(f"{path}, line {line}, opens a quote that is never closed. Close it or remove it.")
+    for number, cells in records:
         if any(cells[len(header) :]):
             raise UserError(
                 f"{path}, line {start + number}, has more cells than the header. "

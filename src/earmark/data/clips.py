@@ -75,6 +75,8 @@ def clips_in(table: Table, split: str, audio: AudioFolder, vocabulary: Vocabular
     columns = [table.column(name) for name in ("fname", "labels", "fold", "group", "device", "usage")]
     for line, fname, cell, fold, group, device, usage in zip(table.lines, *columns, strict=True):
         place = f"{table.path}, line {line},"
+        if "\n" in fname + cell:
+            raise UserError(f"{place} ends a cell that spans several lines. Look for a stray quote above it.")
         labels = vocabulary.parse(cell, place)
         if not fname or not (labels or split == TEST):
             raise UserError(f"{place} has no {'label' if fname else 'file name'}. Fill it in, or delete the row.")

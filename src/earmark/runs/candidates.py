@@ -27,7 +27,9 @@ def load_candidates(settings: Settings, dataset: Dataset) -> list[Member]:
         say(f"Left out, as predicted on other folds or test clips: {some(set(known) - set(current))}.")
     wanted = [name for name in current if not config.members or name in config.members]
     members = [member for name in wanted if (member := load_member(dataset, name, current[name]))]
-    members += read_extra_members(dataset, config.extra_predictions)
+    extras = read_extra_members(dataset, config.extra_predictions)
+    # Extras join named rows, unless some of them are named too.
+    members += [extra for extra in extras if extra.name in config.members] or extras
     if not members and not current:
         raise UserError(f"There are no predictions to blend. Run {PREDICT if last_rows else PRETRAIN} first.")
     for name in config.members or rows:

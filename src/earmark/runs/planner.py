@@ -129,8 +129,6 @@ def resolve_models(settings: Settings, names: Iterable[str], needed_by: tuple[st
         if name in needed_by:
             raise UserError(f"The row {name} builds on itself: {' needs '.join([*needed_by, name])}. Break the circle.")
         model = settings.get(Model, settings.row("models", name))
-        if model.selection:
-            settings.row("selections", model.selection)
         parents = filter(None, [model.init_from, *model.teachers])
         models |= resolve_models(settings, parents, (*needed_by, name)) | {name: model}
     return models

@@ -63,6 +63,7 @@ def _needed(
     order = []
     for model in resolve_models(settings, rows).values():
         if name := model.selection:
+            settings.row("selections", name)  # refuses a misspelt name
             if name in path:
                 raise UserError(f"The selection {name} is made by a model that trains on it. Give it other SELECTORS.")
             selectors = () if configs[name].method == "all" else configs[name].selectors
