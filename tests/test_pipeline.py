@@ -1,14 +1,16 @@
 """The six stages together: their results, what they reuse, and what they refuse."""
 
+import re
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import write_noise
+from helpers import features, write_noise
 from sklearn.metrics import label_ranking_average_precision_score
 
 from earmark.base.errors import UserError
+from earmark.data.packs import Pack
 
 
 def test_six_stages_learn_and_write_a_submission_in_the_samples_order(project):
@@ -193,9 +195,39 @@ def test_truncated_files_name_their_cure(project):
         project.run("3")
 
 
-def test_interrupted_preprocessing_keeps_what_it_computed(project, monkeypatch):
+def test_interrupted_preprocessing_keeps_what_it_committed(project, monkeypatch):
+    project.run("0234", output_dir="undisturbed", run="m3_curated", rounds=0)
+    commit = Pack.commit
+
+    def commit_once(pack):
+        if pack.index.exists():
+            raise KeyboardInterrupt  # with more data appended, and not yet indexed
+        commit(pack)
+
     with monkeypatch.context() as patch:
-        patch.setattr("earmark.data.store._join", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("earmark.data.store.COMMIT_SECONDS", 0)
+        patch.setattr(Pack, "commit", commit_once)
         with pytest.raises(KeyboardInterrupt):
             project.run("0")
-    assert "44 clips computed, 48 already cached" in project.run("0")
+    assert 0 < int(re.search(r"(\d+) already cached", project.run("0234", run="m3_curated", rounds=0))[1]) < 48
+    file = "predictions/m3_curated/test.csv"
+    assert (project.output / file).read_bytes() == (project.folder / "undisturbed" / file).read_bytes()
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_a_pack_that_is_mostly_forgotten_clips_shrinks(project, monkeypatch, processes):
+    def stored():
+        pack = Pack(next(project.output.glob("features/*/curated.json")), features(n_mels=16))
+        return {name: np.load(pack.path)[e.offset : e.offset + e.frames].tolist() for name, e in pack.entries.items()}
+
+    if processes:
+        monkeypatch.setattr("earmark.data.store.MAX_THREADS", 0)
+        monkeypatch.setattr("earmark.data.store.PROCESS_FROM_CLIPS", 0)
+    project.run("0")
+    before = stored()
+    project.edit("train_curated.csv", lambda table: table[::4])
+    assert "0 clips computed" in project.run("0")
+    after = stored()
+    assert after == {name: before[name] for name in sorted(before)[::4]}
+    (file,) = project.output.glob("features/*/curated-*.npy")
+    assert len(np.load(file)) == sum(map(len, after.values()))

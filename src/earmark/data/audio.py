@@ -42,9 +42,11 @@ def stream_audio(source: Source) -> Iterator[tuple[Array, int]]:
     delivered = 0
     try:
         with soundfile.SoundFile(source.open()) as file:
-            while len(block := file.read(BLOCK_FRAMES, dtype="float32", always_2d=True)):
+            # numpy turns 16-bit samples into floats four times as fast as libsndfile does.
+            whole = file.subtype == "PCM_16"
+            while len(block := file.read(BLOCK_FRAMES, dtype="int16" if whole else "float32", always_2d=True)):
                 delivered += len(block)
-                yield checked(block), file.samplerate
+                yield np.multiply(block, np.float32(2**-15)) if whole else checked(block), file.samplerate
     except (zipfile.BadZipFile, zlib.error) as error:
         raise BadAudioError(f"its archive is damaged: {error}") from error
     except soundfile.SoundFileError:

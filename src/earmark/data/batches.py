@@ -22,7 +22,11 @@ class Spectrograms:
 
     @classmethod
     def open(cls, examples: Examples, device: torch.device) -> "Spectrograms":
-        frames = _packed_frames(examples.pack, device) if len(examples) else torch.empty(0)
+        frames = (
+            _frames(examples.pack.resolve(), examples.pack.stat().st_mtime_ns, device)
+            if len(examples)
+            else torch.empty(0)
+        )
         offsets, lengths = (torch.from_numpy(array).to(device) for array in (examples.offsets, examples.lengths))
         return cls(frames, offsets, lengths, device)
 
@@ -37,7 +41,7 @@ class Spectrograms:
 
 
 @lru_cache(maxsize=3)
-def _packed_frames(path: Path, device: torch.device) -> Tensor:
+def _frames(path: Path, _modified: int, device: torch.device) -> Tensor:
     frames = torch.from_numpy(np.load(path, mmap_mode="c"))
     if device.type == "cuda" and frames.nbytes < GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
         return frames.to(device)

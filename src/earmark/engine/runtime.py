@@ -1,7 +1,5 @@
 """Choose the device, the precision and whether to compile."""
 
-import ctypes
-import platform
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -15,8 +13,7 @@ from torch import Tensor
 from earmark.base.config import Machine
 from earmark.base.console import say
 from earmark.base.errors import UserError
-
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+from earmark.base.memory import keep_freed_memory
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Runtime:
 
 
 def choose_runtime(machine: Machine) -> Runtime:
-    _keep_freed_memory()
+    keep_freed_memory()
     device = _device(machine.device)
     dtype = _native_dtype(device) if machine.precision == "auto" else getattr(torch, machine.precision)
     # GPUs and AMX multiply so fast that moving tiles about would cost more than it saves.
@@ -91,12 +88,3 @@ def _native_dtype(device: torch.device) -> torch.dtype:
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
     native = device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """By default glibc returns large blocks to the kernel, and every step then faults its activations in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

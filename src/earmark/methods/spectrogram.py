@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-import scipy.fft
+import torch
 
 from earmark.base.arrays import Array
 from earmark.base.config import Features
@@ -11,7 +11,7 @@ from earmark.base.errors import UserError
 
 DB_RANGE = 80
 MIN_POWER = 1e-10
-BLOCK_SAMPLES = 64 * 2048
+BLOCK_SAMPLES = 128 * 2048
 TRIM_HOP, TRIM_HOPS_A_FRAME = 512, 4
 FILTERS_A_BAND = 16
 
@@ -22,7 +22,7 @@ def spectrogram(samples: Array, config: Features) -> Array:
         samples = trim(samples, config.trim_db)
     missing = max(0, round(config.pad_seconds * config.sample_rate) - samples.shape[1])
     channels = [_decibels(channel, missing, config) for channel in samples]
-    return np.stack(channels, axis=1).astype(np.float16)
+    return torch.from_numpy(np.stack(channels, axis=1)).half().numpy()
 
 
 def trim(samples: Array, below_peak_db: float) -> Array:
@@ -80,8 +80,8 @@ def _bands(config: Features) -> list[tuple[slice, slice, Array]]:
 
 
 @cache
-def _hann(size: int) -> Array:
-    return np.hanning(size + 1)[:-1].astype(np.float32)
+def _hann(size: int) -> torch.Tensor:
+    return torch.hann_window(size, dtype=torch.float64).float()
 
 
 def _to_mels(spectra: Array, config: Features) -> Array:
@@ -101,14 +101,14 @@ def _decibels(samples: Array, padding: int, config: Features) -> Array:
     start = size // 2 + padding // 2
     padded = np.zeros(len(samples) + padding + size, np.float32)
     padded[start : start + len(samples)] = samples
-    frames = np.lib.stride_tricks.sliding_window_view(padded, size)[::hop]
+    frames = torch.from_numpy(padded).unfold(0, size, hop)
     power = np.zeros((len(frames), size // 2 + 1 if config.perceptual else config.n_mels), np.float32)
     # Frames that lie wholly in the padding have no power, and need no FFT.
     first, last = max(0, (start - size) // hop), min(len(frames), (start + len(samples)) // hop + 1)
     block = max(1, BLOCK_SAMPLES // size)
     for at in range(first, last, block):
         rows = slice(at, min(at + block, last))
-        magnitude = np.abs(scipy.fft.rfft(frames[rows] * _hann(size), overwrite_x=True))
+        magnitude = np.abs(torch.fft.rfft(frames[rows] * _hann(size)).numpy())  # each library where it is faster
         np.square(magnitude, out=magnitude)
         power[rows] = magnitude if config.perceptual else _to_mels(magnitude, config)
     if not config.perceptual:

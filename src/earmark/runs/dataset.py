@@ -15,7 +15,8 @@ from earmark.base.scripts import PREPROCESS
 from earmark.base.settings import Settings
 from earmark.data.clips import CURATED, NOISY, SPLITS, TEST
 from earmark.data.examples import Examples
-from earmark.data.store import Pack, store_key
+from earmark.data.packs import Pack
+from earmark.data.store import store_key
 from earmark.runs.folder import not_preprocessed, stage_manifest
 
 
@@ -86,9 +87,9 @@ class Dataset:
         root, key, clips = self.output / "features", self.feature_key(feature_set), self.clips[split]
         if store_key(root, self.features(feature_set)) != key:
             raise UserError(f"The code that computes features has changed. Run {PREPROCESS} again.")
-        pack = Pack.open(root / key / f"{split}.json")
-        entries = [pack.entries[name] for name in clips.fname.tolist() if name in pack.entries] if pack else []
-        if pack is None or [entry.audio for entry in entries] != clips.audio.tolist():
+        pack = Pack(root / key / f"{split}.json", self.features(feature_set))
+        entries = [pack.entries[name] for name in clips.fname.tolist() if name in pack.entries]
+        if [entry.audio for entry in entries] != clips.audio.tolist():
             raise UserError(f"The {split} features in {root / key} are missing or cut short. Run {PREPROCESS} again.")
         devices = pd.factorize(clips.device.where(clips.device != ""), sort=True)[0]
         takes = clips.groupby("recording").device.transform("nunique")

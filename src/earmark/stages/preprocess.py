@@ -15,7 +15,8 @@ from earmark.base.settings import Settings
 from earmark.base.tables import write_sheet
 from earmark.data.clips import CURATED, SPLITS, TEST, Layout
 from earmark.data.layouts import read_layout
-from earmark.data.store import Entry, store_key, update_pack
+from earmark.data.packs import Entry
+from earmark.data.store import store_key, update_pack
 from earmark.methods.folds import NO_FOLD
 from earmark.runs.dataset import truth_matrix
 from earmark.runs.folder import stage_manifest
@@ -53,7 +54,7 @@ def cache_features(settings: Settings, layout: Layout) -> pd.DataFrame:
         for split in SPLITS:
             sources = {clip.fname: clip.source for clip in layout.clips if clip.split == split}
             pack, new = update_pack(settings.output / "features" / key / f"{split}.json", sources, features)
-            computed, size = computed + new, size + pack.path.stat().st_size
+            computed, size = computed + new, size + pack.size
             entries |= {
                 (split, fname): e for fname, e in pack.entries.items() if e.problem or (split, fname) not in entries
             }
