@@ -6,6 +6,8 @@ from torch import nn
 from earmark.base.config import CPJKU_NETWORKS, SHUGAEV_NETWORKS
 from earmark.base.errors import UserError
 from earmark.engine.checkpoints import load_network, save_network
+from earmark.methods.augment import Batch, augment, crop_frames
+from earmark.methods.losses import mmd
 from earmark.models.cpjku import shake, stages_for
 from earmark.models.layers import FrequencyChannel
 
@@ -126,3 +128,15 @@ def test_normalisation_gives_zero_mean_and_unit_deviation(kind, axes):
     deviation, mean = torch.std_mean(net.normalise(decibels), dim=axes)
     assert mean.abs().max() < 1e-3
     assert (deviation - 1).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("variant", [VARIANTS[3], VARIANTS[8]], ids=str)
+def test_a_step_makes_no_tensor_on_the_wrong_device(variant):
+    """The meta device stands in for a GPU: mixing its tensors with the CPU's is an error too."""
+    everything = {"power_mix": 0.5, "frequency_warp": 0.1, "random_filter_db": 6}
+    net = network(width=4, classes=5, window=64, **variant, **everything).to("meta")
+    inputs, targets, ones = (torch.ones(shape, device="meta") for shape in [(4, 1, 64, 64), (4, 5), (4,)])
+    assert crop_frames(ones.long(), 64, roll=3, stretch=0.1).is_meta
+    batch = augment(Batch(inputs, targets, ones), net.config, net.normalise)
+    maps = net.backbone.maps(batch.inputs)
+    assert mmd(*maps[-1].mean(dim=(2, 3)).chunk(2)).is_meta

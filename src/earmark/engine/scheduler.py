@@ -22,49 +22,46 @@ if TYPE_CHECKING:
     from earmark.engine.runtime import Runtime
 
 LONG_RUN_SECONDS = 12 * 3_600
-# Estimated seconds of training, of one architecture, from which compiling earns back its time.
-COMPILE_FROM_SECONDS = {"cpu": 150.0, "cuda": 120.0, "mps": float("inf")}
 
 
 def train(units: Iterable[Unit], machine: Machine) -> None:
     ordered = in_training_order(units)
     if machine.force:
         for unit in ordered:
-            if unit.tuning or not ordered[-1].tuning:  # fine-tuning again leaves the pretrained weights alone
-                unit.manifest_path.unlink(missing_ok=True)
-                shutil.rmtree(unit.folder, ignore_errors=True)
-    if pending := [unit for unit in ordered if not unit.done]:
-        _train_all(pending, machine)
+            unit.manifest_path.unlink(missing_ok=True)
+            shutil.rmtree(unit.folder, ignore_errors=True)
+    if not all(unit.done for unit in ordered):
+        _train_all(ordered, machine)
     elif ordered:
         say("Already trained with these settings and data. --force trains again.")
 
 
 def in_training_order(units: Iterable[Unit]) -> list[Unit]:
-    """The units and all that they build on, each once."""
+    """The units and all that they build on, each once. What fine-tuning starts from is another stage's work."""
     ordered: dict[Path, Unit] = {}
     for unit in units:
-        for needed in [*in_training_order(unit.parents), unit]:
+        for needed in [*in_training_order([] if unit.tuning else unit.parents), unit]:
             ordered.setdefault(needed.folder, needed)
     return list(ordered.values())
 
 
 def _train_all(units: list[Unit], machine: Machine) -> None:
-    from earmark.engine.cost import training_seconds
+    from earmark.engine.cost import compiling_pays, training_seconds
     from earmark.engine.runtime import choose_runtime
 
-    runtime = choose_runtime(machine)
-    seconds: Counter[str] = Counter()
-    for unit in units:
-        seconds[unit.blueprint.architecture] += round(training_seconds(unit.blueprint, unit.crops, runtime))
-    say(f"Training {count(len(units), 'fold')} on {runtime}.")
-    if seconds.total() > LONG_RUN_SECONDS:
+    runtime, pending = choose_runtime(machine), [unit for unit in units if not unit.done]
+    say(f"Training {count(len(pending), 'fold')} on {runtime}.")
+    if (seconds := sum(training_seconds(unit.blueprint, unit.crops, runtime) for unit in pending)) > LONG_RUN_SECONDS:
         say(
-            f"This will take about {duration(seconds.total())} on this machine. For a good model far sooner, press "
+            f"This will take about {duration(seconds)} on this machine. For a good model far sooner, press "
             "Ctrl-C and run all stages with --recipe=quick. To try one fold, add --folds=0."
         )
-    with progress("training", sum(unit.crops for unit in units) + 0.4, "crops") as bar:
-        for unit in units:
-            pays = seconds[unit.blueprint.architecture] > COMPILE_FROM_SECONDS[runtime.device.type]
+    crops: Counter[str] = Counter()
+    for unit in units:  # finished ones count too, so that a resumed run compiles what an undisturbed one would
+        crops[unit.blueprint.architecture] += unit.crops
+    with progress("training", sum(unit.crops for unit in pending) + 0.4, "crops") as bar:
+        for unit in pending:
+            pays = compiling_pays(unit.blueprint, crops[unit.blueprint.architecture], runtime)
             compiling = machine.compile == "on" or (machine.compile == "auto" and pays)
             _train_one(unit, _noisy_targets(unit, machine), replace(runtime, compile=compiling), bar)
 

@@ -128,7 +128,7 @@ class Training:
         if held_out.any():
             examples = self.unit.curated[held_out]
             weights = metrics.inverse_lwlrap_weights(examples.truth, self._predict(examples))
-            self.learner.class_weights.copy_(torch.from_numpy(weights))
+            self.learner.class_weights.copy_(torch.from_numpy(weights).float())
         return {"loss": loss, "rate": rate}
 
     def _held_out(self, epoch: int) -> Array:

@@ -56,14 +56,19 @@ class WinogradConv(nn.Module):
         return outputs if bias is None else outputs.add_(bias[:, None, None])
 
 
+def gains_from_winograd(layer: nn.Module, dtype: torch.dtype) -> bool:
+    """Whether this is a plain 3x3 convolution, and wide enough."""
+    if type(layer) is not nn.Conv2d or layer.groups != 1 or layer.padding_mode != "zeros":
+        return False
+    plain = (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == ((3, 3), *[(1, 1)] * 3)
+    return plain and 1 / (1 / layer.in_channels + 1 / layer.out_channels) >= BREAK_EVEN[dtype]
+
+
 def use_winograd(module: nn.Module, dtype: torch.dtype) -> None:
-    """Replace the module's 3x3 convolutions that are wide enough to gain."""
     for parent in list(module.modules()):
-        for name, conv in parent.named_children():
-            if type(conv) is nn.Conv2d and conv.groups == 1 and conv.padding_mode == "zeros":
-                plain = (conv.kernel_size, conv.stride, conv.padding, conv.dilation) == ((3, 3), *[(1, 1)] * 3)
-                if plain and 1 / (1 / conv.in_channels + 1 / conv.out_channels) >= BREAK_EVEN[dtype]:
-                    setattr(parent, name, WinogradConv(conv, dtype))
+        for name, layer in parent.named_children():
+            if isinstance(layer, nn.Conv2d) and gains_from_winograd(layer, dtype):
+                setattr(parent, name, WinogradConv(layer, dtype))
 
 
 # Custom operators, because torch.compile takes minutes over the tiling and then runs it slower.

@@ -20,10 +20,10 @@ from earmark.runs.selections import Choice, forget_selections, save_selections
 
 def wanted_selections(settings: Settings, dataset: Dataset) -> dict[str, Selection]:
     """Those that the rows in RUN need, in an order that works, then those that cost no more training."""
-    forget_selections(dataset)
     job = settings.get(Job)
     configs = {name: settings.get(Selection, settings.row("selections", name)) for name in job.selections}
     needed = _needed(settings, configs, job.run, ())
+    forget_selections(dataset)  # so that stage 02 cannot take the old ones if this run is interrupted
     if not len(dataset.clips[NOISY]) or not needed:
         reason = "no row in RUN uses noisy clips" if len(dataset.clips[NOISY]) else "there are no noisy clips"
         say(f"Nothing to select: {reason}.")
