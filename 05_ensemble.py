@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parent / "src"))  # so that a plain checko
 
 from earmark.launch import Settings, launch
 
-MEMBERS = []  # the rows to blend; none means that they are chosen for you
+MEMBERS = []  # the rows to blend, or last_run for those of 02's last run. With none, they are chosen for you
 MAX_MEMBERS = 15  # when they are chosen for you
 QUALITY_MARGIN = 0.008  # drop models further than this below the best, or than its standard error if that is more
 RESCALE = "auto"  # rank, minmax, none or geometric. auto is rank, unless another scores better out of fold

@@ -92,4 +92,8 @@ def test_an_edited_loss_retrains_but_a_refactoring_does_not(project):
     losses.write_text(original.replace("targets.expand_as(logits)", "0.9 * targets.expand_as(logits)"))
     assert "epoch 1/1" in pretrain()
     losses.write_text(original)
+    learner = project.folder / "src/earmark/engine/learner.py"
+    learner.write_text(learner.read_text().replace("logits, batch.targets,", "logits, batch.targets * 0.99,"))
+    assert "epoch 1/1" in pretrain()
+    shutil.copyfile(ROOT / "src/earmark/engine/learner.py", learner)
     assert "Already trained" in pretrain()

@@ -102,3 +102,10 @@ def test_compare_tells_a_real_gain_from_noise(project):
     assert "could be noise" in project.capsys.readouterr().out
     with pytest.raises(SystemExit, match="m9 is not a predicted row"):
         main(["compare", "1", "m9"])
+
+
+def test_last_run_names_the_rows_of_the_last_run(project):
+    flags = {"models": "{a = {}, b = {seed = 1}, c = {seed = 2}}", "rounds": 0}
+    project.run("0234", run="a", **flags)
+    project.run("2345", run="b,c", members="last_run", **flags)
+    assert project.json("metrics.json")["members"] == ["b", "c"]

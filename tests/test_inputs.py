@@ -132,3 +132,24 @@ def test_taus_evaluation_set_becomes_the_test_set(tmp_path):
         *((n, "curated") for n in meta.filename),
         ("audio/0.wav", "test"),
     ]
+
+
+def test_class_folders_beside_a_nested_test_folder_and_a_class_named_train(tmp_path):
+    for seed, name in enumerate(["mine/dog/a.wav", "mine/train/b.wav", "mine/test/c.wav"]):
+        write_noise(tmp_path / name, seed=seed, seconds=0.01)
+    layout = read_layout(tmp_path)
+    assert [(clip.split, clip.labels) for clip in layout.clips] == [
+        ("curated", ("dog",)),
+        ("curated", ("train",)),
+        ("test", ()),
+    ]
+
+
+def test_a_name_never_means_a_file_in_another_folder(project):
+    for seed, name in enumerate(["cat/1", "cat/2", "cat/3", "dog/2", "dog/3", "dog/-4"]):
+        write_noise(project.folder / f"pets/{name}.wav", seed=seed)
+    rows = [f"{name}.wav,{name[:3]}" for name in ["cat/1", "cat/2", "cat/3", "dog/1", "dog/2", "dog/3"]]
+    (project.folder / "pets/labels.csv").write_text("\n".join(["file,label", *rows, "'-4.wav,dog"]))
+    project.run("0", input_dir="pets", drop="dog/2.wav")
+    assert project.table("bad_clips.csv").fname.tolist() == ["dog/1.wav"]
+    assert project.table("folds.csv").labels.tolist() == ["dog", "cat", "cat", "cat", "dog"]

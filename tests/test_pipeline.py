@@ -221,8 +221,7 @@ def test_a_pack_that_is_mostly_forgotten_clips_shrinks(project, monkeypatch, pro
         return {name: np.load(pack.path)[e.offset : e.offset + e.frames].tolist() for name, e in pack.entries.items()}
 
     if processes:
-        monkeypatch.setattr("earmark.data.store.MAX_THREADS", 0)
-        monkeypatch.setattr("earmark.data.store.PROCESS_FROM_CLIPS", 0)
+        monkeypatch.setattr("earmark.data.store.PROCESSES_FROM_BYTES", 0)
     project.run("0")
     before = stored()
     project.edit("train_curated.csv", lambda table: table[::4])
@@ -231,3 +230,19 @@ def test_a_pack_that_is_mostly_forgotten_clips_shrinks(project, monkeypatch, pro
     assert after == {name: before[name] for name in sorted(before)[::4]}
     (file,) = project.output.glob("features/*/curated-*.npy")
     assert len(np.load(file)) == sum(map(len, after.values()))
+
+
+def test_force_spares_parents_and_the_order_of_keep_retrains_nothing(project):
+    flags = {"run": "child", "models": '{child = {init_from = "m3_curated"}}', "folds": 0}
+    project.run("02", keep="swa,best", **flags)
+    assert "epoch 1/" not in project.run("2", keep="best,swa", **flags)
+    printed = project.run("2", keep="best,swa", force=True, **flags)
+    assert "child fold 0  epoch 1/" in printed
+    assert "m3_curated fold 0" not in printed
+
+
+def test_a_mistyped_selection_run_forgets_nothing(project):
+    project.run()
+    with pytest.raises(UserError, match="no fold 7"):
+        project.run("1", folds=7)
+    assert "Upload" in project.run("5")

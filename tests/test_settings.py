@@ -74,10 +74,11 @@ def test_a_misspelt_flag_gets_a_suggestion(flag, message):
         ({"run": "m3_curatd"}, "Did you mean m3_curated"),
         ({"folds": 2}, "There is no fold 2"),
         ({"init_from": "m3"}, "builds on itself"),
-        ({"selection": "n5000"}, "made by a model that trains on it"),
+        ({"selectors": "m3"}, "made by a model that trains on it"),
         ({"features": "mel128"}, "not cached"),
         ({"device": "tpu"}, "no device tpu"),
         ({"crop_seconds": 0.1}, "Raise N_MELS or CROP_SECONDS"),
+        ({"network": "inception_v3"}, "Set IMAGE_SIZE"),
         ({"method": "adaptive"}, "has no adaptive weights"),
         ({"output_dir": "input/out"}, "never written to"),
         ({"run": "x", "models": '{x = {init_from = "m3_curated", network = "m1"}}'}, "do not fit the network"),
@@ -86,3 +87,28 @@ def test_a_misspelt_flag_gets_a_suggestion(flag, message):
 def test_settings_that_cannot_work_name_the_cure(project, flags, message):
     with pytest.raises(UserError, match=message):
         project.run(**flags)
+
+
+def test_flags_for_what_to_learn_from_spare_selectors_and_parents(project):
+    project.run("012", selection="n15000", init_from="m3_curated")
+    models = project.json("manifests/02_pretrain.json")["models"]
+    assert [(m["selection"], m["init_from"]) for m in models.values()] == [("", ""), ("n15000", "m3_curated")]
+
+
+def test_the_next_command_repeats_the_flags_that_it_needs(project):
+    project.run("0")
+    command = project.run("1", folds=0, force=True, cap=3).split("Next: ")[1]
+    assert command.startswith("python 02_pretrain.py ")
+    assert "--folds=0" in command.split()
+    assert "--force" not in command
+    assert "--cap" not in command
+
+
+@pytest.mark.parametrize("edited", ["n_fft = 512", "", "n_fft = 1024\n[feature_sets]\ndefault = {hop_length = 99}"])
+def test_a_recipe_edited_after_preprocessing_stops_later_stages(project, edited):
+    (project.folder / "mine.toml").write_text("n_fft = 1024")
+    project.run("0", recipe="mine.toml")
+    assert "Kept from stage 00's recipe: N_FFT=1024" in project.run("1", recipe="demo", run="m3_curated")
+    (project.folder / "mine.toml").write_text(edited)
+    with pytest.raises(UserError, match="preprocessed with another"):
+        project.run("1")

@@ -1,6 +1,7 @@
 """Run stages: flags, the recipe, the lock on the output folder, and errors without tracebacks."""
 
 import errno
+import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,14 @@ from pathlib import Path
 
 from earmark.base.artifacts import read_manifest
 from earmark.base.errors import UserError
-from earmark.base.flags import accepted_names, parse_flags
+from earmark.base.flags import accepted_names, flag, parse_flags
 from earmark.base.recipes import portable_name
-from earmark.base.scripts import PREPROCESS, PRETRAIN, SCRIPTS, Script, load_scripts, stage_of
+from earmark.base.scripts import PREPROCESS, PRETRAIN, SCRIPTS, SELECT, Script, load_scripts, stage_of
 from earmark.base.settings import Settings, as_text
 from earmark.runs.folder import not_preprocessed, stage_manifest
 
 __all__ = ["Settings", "launch"]
+OUT_OF_MEMORY = ("out of memory", "allocate memory", "not enough memory")  # torch's words for it
 
 
 def launch(file: str) -> None:
@@ -42,10 +44,7 @@ def run_stages(stages: Sequence[str], scripts: dict[str, Script], flags: dict[st
             say(f"== {stage}")
             _print_overrides(settings, [name for name in names if name not in ("output_dir", "recipe")])
             scripts[stage].main(settings)
-            following = SCRIPTS[SCRIPTS.index(stage) + 1 :]
-            hint = f" Next: python {following[0]}" if following and stage == stages[-1] else ""
-            if hint and "output_dir" in flags:
-                hint += f" --output-dir={flags['output_dir']}"
+            hint = f" Next: {_next_command(stage, scripts, flags)}" if stage == stages[-1] != SCRIPTS[-1] else ""
             say(f"Finished in {duration(time.perf_counter() - started)}.{hint}")
 
 
@@ -57,7 +56,7 @@ def plain_errors() -> Iterator[None]:
     except UserError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
-        print("\nInterrupted. Run the same command again to resume.", file=sys.stderr)
+        print("\nInterrupted. To resume, run the same command again, without any --force.", file=sys.stderr)
         sys.exit(130)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -66,9 +65,17 @@ def plain_errors() -> Iterator[None]:
             raise
         sys.exit(f"Error: {error.filename}: {error.strerror}. Check the path, and close any program that has it open.")
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(t in str(error) for t in ("out of memory", "allocate memory")):
+        if isinstance(error, RuntimeError) and not any(t in str(error) for t in OUT_OF_MEMORY):
             raise
-        sys.exit("Error: Out of memory. Lower --batch-size or --width and rerun: finished work is kept.")
+        sys.exit("Error: Out of memory. Free some and rerun to resume, or train with a lower BATCH_SIZE or WIDTH.")
+
+
+def _next_command(stage: str, scripts: dict[str, Script], flags: dict[str, str]) -> str:
+    """The next script, with the flags that it cannot learn from this one's results."""
+    following = SCRIPTS[SCRIPTS.index(stage) + 1]
+    needed = set(accepted_names(following, scripts)) - {"force", *([] if stage == SELECT else ["recipe"])}
+    repeated = [f"{flag(name)}={shlex.quote(str(value))}" for name, value in flags.items() if name in needed]
+    return " ".join(["python", following, *repeated])
 
 
 def _checked_output(stage: str, settings: Settings) -> Path:

@@ -46,7 +46,7 @@ def read_manifest(path: Path) -> Manifest:
     try:
         manifest: Manifest = msgspec.json.decode(path.read_bytes())
         version = manifest["format"]
-    except (ValueError, KeyError, TypeError) as error:
+    except (msgspec.MsgspecError, KeyError, TypeError) as error:
         raise damaged(path) from error
     if version > FORMAT:
         raise UserError(f"{path} has format {version}, and this earmark reads up to {FORMAT}. Upgrade earmark.")

@@ -157,6 +157,9 @@ class Model(Section):
         if not self.curated and not self.selection:
             raise UserError("With CURATED off and no SELECTION there is nothing to train on. Set one of them.")
 
+    def effective(self) -> dict[str, Any]:
+        return super().effective() | ({"keep": sorted(set(self.keep))} if self.keep else {})
+
     def unused(self) -> set[str]:
         # Rows count by what they hold, not by what they are called.
         unused = {"features", "selection", "init_from", "teachers"}

@@ -15,7 +15,7 @@ from earmark.base.artifacts import fingerprint, read_manifest, write_manifest
 from earmark.base.console import say
 from earmark.base.scripts import PACKAGE
 
-TOLERANCE = 2e-3  # of each probe array's largest value: above what another CPU or library version changes
+TOLERANCE = 1e-3  # of each probe array's largest value: above what another CPU or library version changes
 
 
 @cache

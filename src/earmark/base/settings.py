@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from earmark.base.config import SECTIONS, TABLES, Rows, Section
+from earmark.base.config import SECTIONS, TABLES, Names, Rows, Section
 from earmark.base.errors import UserError, suggest
 from earmark.base.recipes import load_recipe, merge, setting_name
 from earmark.base.scripts import Script
@@ -36,11 +36,12 @@ class Settings:
     def output(self) -> Path:
         return Path(self.resolved()["output_dir"]).expanduser()
 
-    def resolved(self, row: dict[str, Any] | None = None) -> dict[str, Any]:
-        return merge(merge(self.constants, self.recipe) | (row or {}), self.flags)
+    def resolved(self, row: dict[str, Any] | None = None, ignored_flags: Names = ()) -> dict[str, Any]:
+        flags = {name: value for name, value in self.flags.items() if name not in ignored_flags}
+        return merge(merge(self.constants, self.recipe) | (row or {}), flags)
 
-    def get(self, section: type[S], row: dict[str, Any] | None = None) -> S:
-        values = self.resolved(row)
+    def get(self, section: type[S], row: dict[str, Any] | None = None, ignored_flags: Names = ()) -> S:
+        values = self.resolved(row, ignored_flags)
         for field in fields(section):
             if field.name not in values and field.default is MISSING:
                 raise UserError(f"No script sets {field.name.upper()}. Put that constant back.")
@@ -111,7 +112,7 @@ def _converted(name: str, value: Any, source: str) -> Any:
         elif bare is bool and isinstance(given, str):
             given = {"on": True, "yes": True, "off": False, "no": False}.get(given.lower(), given)
         return msgspec.convert(given, kind, strict=False)
-    except ValueError as error:
+    except (ValueError, msgspec.MsgspecError) as error:
         item = typing.get_args(bare)[0] if shape is tuple else bare
         choices = typing.get_args(item) if typing.get_origin(item) is typing.Literal else ()
         rule = f"Choose from {', '.join(map(str, choices))}" if choices else str(error).split(", got")[0]

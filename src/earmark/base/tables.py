@@ -13,6 +13,7 @@ from earmark.base.errors import UserError
 SEPARATORS = ",\t;|"
 MAX_BYTES = 500_000_000
 MAX_TITLE_LINES = 50
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Spellings = Mapping[str, Sequence[str]]  # a column's name, and the other headings that mean it
 
 
@@ -69,8 +70,13 @@ def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
     write_text(path, format_rows([header, *rows]))
 
 
+def unescaped(cell: str) -> str:
+    """The text behind a cell of one of our own sheets."""
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
 def _inert(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 
 def _plain(heading: str) -> str:

@@ -67,7 +67,7 @@ def conform(samples: Array, rate: int, config: Features) -> Array:
     samples = mix_channels(samples, config.channels)
     if rate != config.sample_rate:
         samples = soxr.resample(samples, rate, config.sample_rate, quality="HQ")
-    return np.broadcast_to(np.ascontiguousarray(samples.T), (config.channels, len(samples)))
+    return np.ascontiguousarray(samples.T) if samples.shape[1] == config.channels else samples.T.repeat(2, axis=0)
 
 
 def mix_channels(samples: Array, channels: int) -> Array:

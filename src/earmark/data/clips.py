@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from earmark.base.errors import UserError, suggest
-from earmark.base.tables import Table
+from earmark.base.tables import Table, unescaped
 from earmark.data.sources import AudioFolder, Source
 
 CURATED, NOISY, TEST = SPLITS = ("curated", "noisy", "test")
@@ -72,7 +72,7 @@ class Vocabulary:
 def clips_in(table: Table, split: str, audio: AudioFolder, vocabulary: Vocabulary) -> list[Clip]:
     """A clip for each file that the table names. The labels of a file's several rows are joined."""
     clips: dict[Source, Clip] = {}
-    columns = [table.column(name) for name in ("fname", "labels", "fold", "group", "device", "usage")]
+    columns = [map(unescaped, table.column(name)) for name in ("fname", "labels", "fold", "group", "device", "usage")]
     for line, fname, cell, fold, group, device, usage in zip(table.lines, *columns, strict=True):
         place = f"{table.path}, line {line},"
         if "\n" in fname + cell:

@@ -83,9 +83,16 @@ def _read_tables(contents: Contents, description: str, curated: Path, audio: Aud
 
 
 def _read_class_folders(contents: Contents) -> Layout:
-    root = contents.folders.get("train", [contents.root])[0]
+    # A train folder with no folders in it is a class, like ESC-50's.
+    holders = [path for path in contents.folders.get("train", []) if path.is_file() or any(path.glob("*/*"))]
+    root = holders[0] if holders else contents.root
     files = {PurePosixPath(name): source for name, source in AudioFolder(root).audio_files().items()}
-    files = {path: source for path, source in files.items() if len(path.parts) > 1 and path.parts[0].lower() != "test"}
+    tests = contents.folders.get("test", [])
+    files = {
+        path: source
+        for path, source in files.items()
+        if len(path.parts) > 1 and not any((root / path).is_relative_to(test) for test in tests)
+    }
     if not files:
         archives = [path.name for paths in contents.folders.values() for path in paths if path.is_file()]
         raise UserError(

@@ -5,7 +5,7 @@ import os
 import zipfile
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO
 
 from earmark.base.errors import UserError
@@ -22,7 +22,10 @@ class Source:
         return f"{self.path}/{self.member}" if self.member else self.path
 
     def open(self) -> str | BinaryIO:
-        return io.BytesIO(_archive(self.path).read(self.member)) if self.member else self.path
+        try:
+            return io.BytesIO(_archive(self.path).read(self.member)) if self.member else self.path
+        except RuntimeError as error:
+            raise UserError(f"{self.path} is encrypted, or compressed in a way that Python lacks. Unzip it.") from error
 
     def signature(self) -> list[int]:
         """Numbers that change whenever the content does, and cost no reading. A missing file has none."""
@@ -50,7 +53,7 @@ class AudioFolder:
                 found |= {(prefix + name).removeprefix("./"): Source(os.path.join(folder, name)) for name in names}
         hidden = ("/.", "/__MACOSX/")
         self.files = {name: found[name] for name in sorted(found) if not any(h in f"/{name}" for h in hidden)}
-        self._loosely_named: dict[str, set[str]] = {}
+        self._by_stem: dict[str, list[str]] = {}
 
     def audio_files(self) -> dict[str, Source]:
         return {name: source for name, source in self.files.items() if name.lower().endswith(AUDIO_SUFFIXES)}
@@ -59,19 +62,26 @@ class AudioFolder:
         """The file that a table means, whatever its letter case, and with or without its folder or extension."""
         if name in self.files:
             return self.files[name]
-        if not self._loosely_named:
+        if not self._by_stem:
             for known in self.audio_files():
-                path = PurePosixPath(known.casefold())
-                for alias in (str(path), str(path.with_suffix("")), path.name, path.stem):
-                    self._loosely_named.setdefault(alias, set()).add(known)
-        parts = PurePosixPath(name.replace("\\", "/").casefold()).parts
-        for first in range(len(parts)):
-            matches = sorted(self._loosely_named.get("/".join(parts[first:]), ()))
-            if len(matches) > 1:
-                raise UserError(f"{name} could be {matches[0]} or {matches[1]} in {self.root}. Give its full name.")
-            if matches:
-                return self.files[matches[0]]
-        return Source(str(self.root / name))
+                self._by_stem.setdefault(loose_parts(known)[-1], []).append(known)
+        matches = [known for known in self._by_stem.get(loose_parts(name)[-1], []) if same_file(name, known)]
+        matches = [known for known in matches if known.casefold().endswith(name.casefold())] or matches
+        if len(matches) > 1:
+            raise UserError(f"{name} could be {matches[0]} or {matches[1]} in {self.root}. Give its full name.")
+        return self.files[matches[0]] if matches else Source(str(self.root / name))
+
+
+def same_file(first: str, second: str) -> bool:
+    """Whether two names agree as far as both go. Letter case aside, one may lack the extension or outer folders."""
+    suffixes = {os.path.splitext(name)[1].lower() for name in (first, second)} & set(AUDIO_SUFFIXES)
+    parts = zip(reversed(loose_parts(first)), reversed(loose_parts(second)), strict=False)
+    return len(suffixes) < 2 and all(mine == theirs for mine, theirs in parts)
+
+
+def loose_parts(name: str) -> list[str]:
+    stem, suffix = os.path.splitext(name := name.replace("\\", "/").casefold())
+    return (stem if suffix in AUDIO_SUFFIXES else name).removeprefix("./").split("/")
 
 
 def _archive(path: str) -> zipfile.ZipFile:

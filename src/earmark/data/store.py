@@ -18,8 +18,8 @@ from earmark.data.sources import Source
 
 TASK_CLIPS = 16
 COMMIT_SECONDS = 15  # the most work that an interruption loses
-# Threads start at once and share one import of torch, but past this many they wait for the interpreter's lock.
-MAX_THREADS, PROCESS_FROM_CLIPS = 6, 5_000
+# Threads start at once but wait for each other. Processes must each import torch, which this much audio repays.
+PROCESSES_FROM_BYTES = 3e9
 Task = list[tuple[str, Source, list[int]]]
 
 
@@ -55,7 +55,8 @@ def _compute(clips: Task, config: Features, title: str) -> Iterator[list[tuple[s
 
     size = min(TASK_CLIPS, 1 + len(clips) // (4 * cpu_count()))
     tasks = (delayed(_compute_task)(clips[at : at + size], config) for at in range(0, len(clips), size))
-    prefer = "processes" if cpu_count() > MAX_THREADS and len(clips) > PROCESS_FROM_CLIPS else "threads"
+    large = sum(signature[0] for _, _, signature in clips if signature) > PROCESSES_FROM_BYTES
+    prefer = "processes" if large else "threads"
     threads = torch.get_num_threads()
     try:
         with progress(title, len(clips), "clips") as bar, threadpool_limits(1, "blas"):

@@ -33,7 +33,8 @@ def load_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             names = file.keys()
-            return {name: file.get_tensor(name) for name in names}, json.loads(file.metadata()["earmark"])
+            # Copies, because Windows cannot replace a file that is still mapped.
+            return {name: file.get_tensor(name).clone() for name in names}, json.loads(file.metadata()["earmark"])
     except (SafetensorError, FileNotFoundError) as error:
         raise damaged(path if path.name == "resume.safetensors" else path.parent) from error
 

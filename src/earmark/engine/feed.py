@@ -90,7 +90,7 @@ class Feed:
             yield Step(rows, rows[:0], hybrid=True)
 
     def _placed(self, rows: Tensor) -> Tensor:
-        return rows.to(self.device, non_blocking=True)
+        return rows.to(self.device, non_blocking=self.device.type == "cuda")
 
 
 def _draw(rows: Tensor, count: int) -> Tensor:

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 LONG_RUN_SECONDS = 12 * 3_600
 
 
-def train(units: Iterable[Unit], machine: Machine) -> None:
+def train(units: list[Unit], machine: Machine) -> None:
     ordered = in_training_order(units)
     if machine.force:
-        for unit in ordered:
+        for unit in units:  # not what they build on
             unit.manifest_path.unlink(missing_ok=True)
             shutil.rmtree(unit.folder, ignore_errors=True)
     if not all(unit.done for unit in ordered):

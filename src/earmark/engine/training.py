@@ -146,6 +146,7 @@ class Training:
         return scores
 
     def _diverged(self) -> UserError:
+        self.resume_path.unlink(missing_ok=True)  # it would hold the next try to the same precision and path
         return UserError(
             f"{self.unit.title} diverged in epoch {len(self.progress.history) + 1}: its values became NaN or infinite. "
             "Lower --learning-rate, or set --precision=float32. Finished work is kept."

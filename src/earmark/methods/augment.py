@@ -52,7 +52,7 @@ def crop_frames(lengths: Tensor, frames: int, *, roll: int, stretch: float) -> T
 def mixup(batch: Batch, alpha: float) -> Batch:
     """Mix each clip with another. The loss is linear in the targets, so weights mix along with them."""
     clips, device = len(batch.inputs), batch.inputs.device
-    share = torch.distributions.Beta(alpha, alpha).sample((clips,)).to(device, non_blocking=True)
+    share = torch.distributions.Beta(alpha, alpha).sample((clips,)).to(device, non_blocking=device.type == "cuda")
     share, other = torch.maximum(share, 1 - share), torch.randperm(clips, device=device)
     mine, theirs = share * batch.weights, (1 - share) * batch.weights[other]
     targets = torch.lerp(batch.targets[other], batch.targets, (mine / (mine + theirs).clamp(min=1e-12))[:, None])

@@ -11,9 +11,9 @@ from earmark.base.errors import UserError
 
 DB_RANGE = 80
 MIN_POWER = 1e-10
-BLOCK_SAMPLES = 128 * 2048
+BLOCK_SAMPLES = 80 * 2048
 TRIM_HOP, TRIM_HOPS_A_FRAME = 512, 4
-FILTERS_A_BAND = 16
+FILTERS_A_BAND = 8
 
 
 def spectrogram(samples: Array, config: Features) -> Array:
@@ -31,7 +31,7 @@ def trim(samples: Array, below_peak_db: float) -> Array:
     whole, half = length // TRIM_HOP, TRIM_HOPS_A_FRAME // 2
     hops = samples[:, : whole * TRIM_HOP].reshape(channels, whole, TRIM_HOP)
     energy = np.zeros((channels, whole + TRIM_HOPS_A_FRAME))
-    energy[:, half : half + whole] = np.einsum("chs,chs->ch", hops, hops)
+    energy[:, half : half + whole] = np.vecdot(hops, hops)
     energy[:, half + whole] = np.square(samples[:, whole * TRIM_HOP :]).sum(axis=1)
     frames = sum(energy[:, hop : hop + whole + 1] for hop in range(TRIM_HOPS_A_FRAME))
     power = np.maximum(np.max(frames, axis=0) / (TRIM_HOP * TRIM_HOPS_A_FRAME), MIN_POWER)
@@ -70,7 +70,8 @@ def a_weighting(hertz: Array) -> Array:
 @cache
 def _bands(config: Features) -> list[tuple[slice, slice, Array]]:
     """The filter bank cut into its blocks that are not zero: FFT bins, mels and weights."""
-    filters, bands = mel_filters(config), []
+    # A filter that acts on power takes each bin twice, and so adds the squared real and imaginary parts itself.
+    filters, bands = mel_filters(config).repeat(1 if config.perceptual else 2, axis=0), []
     for first in range(0, config.n_mels, FILTERS_A_BAND):
         mels = slice(first, first + FILTERS_A_BAND)
         used = np.flatnonzero(filters[:, mels].any(axis=1))
@@ -99,19 +100,28 @@ def _to_decibels(power: Array) -> Array:
 def _decibels(samples: Array, padding: int, config: Features) -> Array:
     size, hop = config.n_fft, config.hop_length
     start = size // 2 + padding // 2
-    padded = np.zeros(len(samples) + padding + size, np.float32)
-    padded[start : start + len(samples)] = samples
-    frames = torch.from_numpy(padded).unfold(0, size, hop)
-    power = np.zeros((len(frames), size // 2 + 1 if config.perceptual else config.n_mels), np.float32)
+    frames = 1 + max(0, len(samples) + padding - size % 2) // hop
+    power = np.zeros((frames, size // 2 + 1 if config.perceptual else config.n_mels), np.float32)
     # Frames that lie wholly in the padding have no power, and need no FFT.
-    first, last = max(0, (start - size) // hop), min(len(frames), (start + len(samples)) // hop + 1)
+    first, last = max(0, (start - size) // hop), min(frames, (start + len(samples)) // hop + 1)
     block = max(1, BLOCK_SAMPLES // size)
     for at in range(first, last, block):
-        rows = slice(at, min(at + block, last))
-        magnitude = np.abs(torch.fft.rfft(frames[rows] * _hann(size)).numpy())  # each library where it is faster
-        np.square(magnitude, out=magnitude)
-        power[rows] = magnitude if config.perceptual else _to_mels(magnitude, config)
+        end = min(at + block, last)
+        stretch = _excerpt(samples, at * hop - start, (end - 1) * hop + size - start)
+        spectra = torch.fft.rfft(torch.from_numpy(stretch).unfold(0, size, hop) * _hann(size))
+        squares = spectra.numpy().view(np.float32)
+        np.square(squares, out=squares)
+        power[at:end] = squares[:, ::2] + squares[:, 1::2] if config.perceptual else _to_mels(squares, config)
     if not config.perceptual:
         return _to_decibels(power)
     weighting = a_weighting(np.fft.rfftfreq(size, 1 / config.sample_rate)).astype(np.float32)
     return _to_mels(_to_decibels(power) + weighting, config)
+
+
+def _excerpt(samples: Array, start: int, end: int) -> Array:
+    """`samples[start:end]`, with zeros beyond either end."""
+    if start >= 0 and end <= len(samples):
+        return samples[start:end]
+    excerpt, inside = np.zeros(end - start, np.float32), samples[max(start, 0) : max(end, 0)]
+    excerpt[max(-start, 0) :][: len(inside)] = inside
+    return excerpt

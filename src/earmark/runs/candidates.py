@@ -1,5 +1,7 @@
 """The predictions that an ensemble may be made of."""
 
+from dataclasses import replace
+
 from earmark.base.artifacts import read_manifest
 from earmark.base.config import Ensemble
 from earmark.base.console import say
@@ -16,6 +18,8 @@ def load_candidates(settings: Settings, dataset: Dataset) -> list[Member]:
     """The named members, or else every row with predictions on today's folds and test set, and a teammate's."""
     config, known = settings.get(Ensemble), catalogue(dataset)
     last_rows = read_manifest(stage_manifest(settings.output, PRETRAIN)).get("units", {})
+    if config.members == ("last_run",):
+        config = replace(config, members=tuple(last_rows))
     if rows := [name for name in last_rows if not config.members or name in config.members]:
         run = LastRun(settings, dataset)
         for name in rows:

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from earmark.base.arrays import Array
-from earmark.base.artifacts import file_fingerprint, fingerprint, read_manifest
+from earmark.base.artifacts import Manifest, file_fingerprint, fingerprint, read_manifest
 from earmark.base.config import Features
+from earmark.base.console import say
 from earmark.base.errors import UserError, suggest
 from earmark.base.scripts import PREPROCESS
-from earmark.base.settings import Settings
+from earmark.base.settings import Settings, as_text
 from earmark.data.clips import CURATED, NOISY, SPLITS, TEST
 from earmark.data.examples import Examples
 from earmark.data.packs import Pack
@@ -42,15 +43,7 @@ class Dataset:
         for name, known in dataset.manifest["tables"].items():
             if Path(name).is_file() and file_fingerprint(Path(name)) != known:
                 raise UserError(f"{name} has changed since it was preprocessed. Run {PREPROCESS} again.")
-        if settings.recipe_name != dataset.manifest["recipe"]:
-            for name, value in settings.recipe.items():
-                if name in dataset.manifest["settings"] and dataset.manifest["settings"][name] != msgspec.to_builtins(
-                    value
-                ):
-                    raise UserError(
-                        f"The recipe sets {name.upper()}, but the data was preprocessed with another value. "
-                        f"Run {PREPROCESS} --recipe={settings.recipe_name} first."
-                    )
+        _check_recipe(settings, dataset.manifest)
         return dataset
 
     def folds(self, split: str = CURATED) -> Array:
@@ -113,3 +106,22 @@ def truth_matrix(clips: pd.DataFrame, classes: tuple[str, ...]) -> Array:
         True
     )
     return truth
+
+
+def _check_recipe(settings: Settings, manifest: Manifest) -> None:
+    """The recipe may be another than stage 00's, or have been edited since. What 00 took from flags stands."""
+    recipe, used, set_by = settings.recipe, manifest["settings"], manifest["set_by"]
+    wanted = msgspec.json.decode(msgspec.json.encode(settings.constants | recipe))  # as a manifest holds them
+    differing = [name for name in used if used[name] != wanted.get(name) and name not in set_by["flags"]]
+    unsaid = [name for name in differing if name in set_by["recipe"] and name not in recipe]
+    conflicts = [name for name in differing if name in recipe] + unsaid * (settings.recipe_name == manifest["recipe"])
+    for name, row in recipe.get("feature_sets", {}).items():
+        if not row.items() <= manifest["feature_rows"].get(name, row).items() and "feature_sets" not in set_by["flags"]:
+            conflicts.append("feature_sets")
+    if conflicts:
+        raise UserError(
+            f"The data was preprocessed with another {conflicts[0].upper()} than the recipe's. "
+            f"Run {PREPROCESS} --recipe={settings.recipe_name} first."
+        )
+    if unsaid:
+        say(f"Kept from stage 00's recipe: {' '.join(f'{name.upper()}={as_text(used[name])}' for name in unsaid)}")

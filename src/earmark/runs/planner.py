@@ -23,6 +23,8 @@ TRAINING_SOURCE = (
     *(f"methods/{name}.py" for name in ("augment", "losses", "optimisers", "schedules", "selection")),
     *(f"engine/{name}.py" for name in ("feed", "learner", "training")),
 )
+# What a row learns from. As flags, these are meant for the rows in RUN, not for their selectors and parents.
+SOURCES = ("selection", "curated", "all_data", "init_from", "teachers")
 
 
 class Planner:
@@ -128,7 +130,7 @@ def resolve_models(settings: Settings, names: Iterable[str], needed_by: tuple[st
     for name in names:
         if name in needed_by:
             raise UserError(f"The row {name} builds on itself: {' needs '.join([*needed_by, name])}. Break the circle.")
-        model = settings.get(Model, settings.row("models", name))
+        model = settings.get(Model, settings.row("models", name), () if name in settings.get(Job).run else SOURCES)
         parents = filter(None, [model.init_from, *model.teachers])
         models |= resolve_models(settings, parents, (*needed_by, name)) | {name: model}
     return models

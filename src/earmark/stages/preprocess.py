@@ -1,7 +1,7 @@
 """Stage 00: read the input, cache its features and make the folds."""
 
 from dataclasses import asdict, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import pandas as pd
 
@@ -16,6 +16,7 @@ from earmark.base.tables import write_sheet
 from earmark.data.clips import CURATED, SPLITS, TEST, Layout
 from earmark.data.layouts import read_layout
 from earmark.data.packs import Entry
+from earmark.data.sources import loose_parts, same_file
 from earmark.data.store import store_key, update_pack
 from earmark.methods.folds import NO_FOLD
 from earmark.runs.dataset import truth_matrix
@@ -28,9 +29,13 @@ TEXT_COLUMNS = ("fname", "split", "fold", "group", "device", "recording", "usage
 def read_input(settings: Settings) -> Layout:
     config = settings.get(Data)
     layout = read_layout(Path(config.input_dir).expanduser().resolve(), official_split=config.official_split)
-    unwanted = {PurePosixPath(name).stem.casefold() for name in config.drop}
+    unwanted = {loose_parts(name)[-1] for name in config.drop}
     training = [clip for clip in layout.clips if clip.split != TEST]
-    kept = [clip for clip in training if PurePosixPath(clip.fname).stem.casefold() not in unwanted]
+    kept = [
+        clip
+        for clip in training
+        if loose_parts(clip.fname)[-1] not in unwanted or not any(same_file(clip.fname, name) for name in config.drop)
+    ]
     # Sorted, so that the order of a table's rows changes nothing.
     clips = sorted(kept, key=lambda clip: (clip.split, clip.fname)) + [c for c in layout.clips if c.split == TEST]
     sizes = {split: sum(clip.split == split for clip in clips) for split in SPLITS}
@@ -108,6 +113,8 @@ def save(settings: Settings, layout: Layout, clips: pd.DataFrame) -> None:
     manifest = {
         "recipe": portable_name(settings.recipe_name),
         "settings": {name: values[name] for name in sorted(own)},
+        "set_by": {"recipe": sorted(own & set(settings.recipe)), "flags": sorted(settings.flags)},
+        "feature_rows": values["feature_sets"],
         "tables": {str(path): file_fingerprint(path) for path in layout.tables},
         "feature_sets": {name: {"key": key, "settings": asdict(features)} for name, (key, features) in sets.items()},
         "classes": layout.classes,

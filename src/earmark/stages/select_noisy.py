@@ -22,6 +22,7 @@ def wanted_selections(settings: Settings, dataset: Dataset) -> dict[str, Selecti
     """Those that the rows in RUN need, in an order that works, then those that cost no more training."""
     job = settings.get(Job)
     configs = {name: settings.get(Selection, settings.row("selections", name)) for name in job.selections}
+    resolve_folds(job, dataset)
     needed = _needed(settings, configs, job.run, ())
     forget_selections(dataset)  # so that stage 02 cannot take the old ones if this run is interrupted
     if not len(dataset.clips[NOISY]) or not needed:
