@@ -82,13 +82,13 @@ def train(folder: Path, flags: list[str]) -> None:
     folders = generate(folder, train_curated=400)
     run("00_preprocess.py", *folders)
     # Compiling is on because a real run is long enough for it. The first epoch, which pays for it, is left out.
-    ours = run("02_pretrain.py", folders[1], "--run=m3_curated", "--folds=0", "--epochs=4", "--compile=on", *flags)
-    ends = [moment for moment, line in ours.lines if re.search(r"epoch \d/4", line)]
-    show("02, crops a second, from the second epoch", 320 * 2 / (ends[2] - ends[0]), ours, reference("train"))
+    ours = run("02_pretrain.py", folders[1], "--run=m3_curated", "--folds=0", "--epochs=3", "--compile=on", *flags)
+    ends = [moment for moment, line in ours.lines if re.search(r"epoch \d/3", line)]
+    show("02, crops a second, in the second epoch", 320 / (ends[1] - ends[0]), ours, reference("train"))
 
 
 def predict(folder: Path, flags: list[str]) -> None:
-    curated, test = 10, 250
+    curated, test = 10, 200
     folders = generate(folder, train_curated=curated, test=test)
     rows = ["--run=bench", "--models={bench = {rounds = 0, epochs = 1}}"]
     run("00_preprocess.py", *folders)

@@ -140,3 +140,8 @@ def test_a_step_makes_no_tensor_on_the_wrong_device(variant):
     batch = augment(Batch(inputs, targets, ones), net.config, net.normalise)
     maps = net.backbone.maps(batch.inputs)
     assert mmd(*maps[-1].mean(dim=(2, 3)).chunk(2)).is_meta
+
+
+def test_cpjkus_head_starts_at_the_class_prior():
+    logits, _ = network(network="rn1", width=4, classes=50)(torch.randn(8, 1, 64, 64))
+    assert logits.mean().sigmoid().item() == pytest.approx(1 / 50, rel=0.01)

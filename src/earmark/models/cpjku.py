@@ -1,5 +1,6 @@
 """RN1, RN2 and DN1 of Koutini et al.: networks whose receptive field is a setting."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -86,6 +87,8 @@ class ClassMap(nn.Module):
     def __init__(self, inputs: int, classes: int) -> None:
         super().__init__()
         self.unit = ConvUnit(inputs, classes, 1, activate=False)
+        # Start at the odds of one class in `classes`. Under BCE, thousands of steps would go into getting there.
+        nn.init.constant_(self.unit.get_parameter("norm.bias"), -math.log(max(classes - 1, 1)))
 
     def forward(self, inputs: Tensor) -> Tensor:
         logits: Tensor = self.unit(inputs if inputs.ndim == 4 else inputs[:, :, None, None]).mean(dim=(2, 3))
