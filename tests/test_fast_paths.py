@@ -78,10 +78,10 @@ def test_exact_windows_equal_the_plain_network(variant):
     np.testing.assert_allclose(scores, [plain_prediction(net, clip) for clip in clips], atol=1e-4)
 
 
-def test_shared_convolutions_are_exact_where_windows_see_no_edges():
+def test_shared_windows_pool_their_own_columns_of_the_whole_clips_map():
     net = network(network="rn1", width=4, receptive_field=23, classes=6, n_mels=32, window=WINDOW).eval()
     inputs, starts = torch.randn(1, 1, 32, 320), [0, 96, 256]
-    logits, _ = net.read_windows(inputs, torch.tensor([starts]))
+    logits, _ = net.read_windows(inputs, torch.tensor([starts]), WINDOW)
     whole = net.backbone.maps(inputs)[-1]
     expected = [net.backbone.head(whole[..., start // 16 : (start + WINDOW) // 16])[0] for start in starts]
     torch.testing.assert_close(logits[0], torch.stack(expected))
@@ -104,7 +104,7 @@ def test_every_clip_is_planned_once_and_no_window_runs_twice(lengths, chunks, sh
     for plan in plan_stretches(np.array(lengths), 256, chunks, share=share):
         np.add.at(shares, plan.clips, plan.shares)
         np.add.at(frames, plan.clips, plan.length)
-        assert (plan.windows + 256 <= plan.length).all()
+        assert (plan.windows + plan.window <= plan.length).all()
     np.testing.assert_allclose(shares, 1)
     assert (frames <= 256 * np.minimum(chunks, np.clip(np.array(lengths) - 255, 1, None))).all()
 

@@ -47,7 +47,7 @@ def test_every_network_trains_every_parameter_and_is_rebuilt_from_its_file(varia
     assert all(p.grad is not None and p.grad.isfinite().all() for p in net.parameters())
 
     save_network(tmp_path / "weights", net)
-    windows, _ = load_network(tmp_path / "weights").eval().read_windows(inputs, torch.zeros(3, 1).long())
+    windows, _ = load_network(tmp_path / "weights").eval().read_windows(inputs, torch.zeros(3, 1).long(), 48)
     torch.testing.assert_close(windows[:, 0], net.eval()(inputs)[0][0], atol=1e-5, rtol=1e-4)
 
 

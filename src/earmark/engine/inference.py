@@ -42,7 +42,7 @@ class Predictor:
             for number, (rows, starts, windows, shares) in enumerate(batches):
                 decibels = clips.gather(rows, starts[:, None] + torch.arange(plan.length, device=device))
                 with self.runtime.autocast():
-                    logits, embeddings = network.read_windows(network.normalise(decibels), windows)
+                    logits, embeddings = network.read_windows(network.normalise(decibels), windows, plan.window)
                 results = torch.cat([probabilities(blueprint.model.loss, logits), embeddings], dim=-1).mean(dim=1)
                 if not len(totals):
                     totals = results.new_zeros(len(clips), results.shape[1])

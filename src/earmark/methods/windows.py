@@ -8,6 +8,8 @@ import numpy as np
 from earmark.base.arrays import Array
 
 LENGTH_STEP = 16  # the networks' total stride: shared stretches are multiples of it
+# In a shared stretch a window's edges see their neighbours. Pooling this share of it makes up for the wider view.
+POOLED_SHARE = 7 / 8
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Stretches:
     """Stretches of one length, so that they stack into batches."""
 
     length: int
+    window: int  # frames that are pooled
     clips: Array  # [stretches]
     starts: Array  # [stretches]: the first frame, within the clip
     windows: Array  # [stretches, windows]: each window's first frame, within the stretch
@@ -38,7 +41,9 @@ def plan_stretches(lengths: Array, window: int, chunks: int, *, share: bool) -> 
     if len(alone):
         pairs = np.stack([alone.repeat(chunks), starts[alone].ravel()], axis=1)
         pairs, repeats = np.unique(pairs, axis=0, return_counts=True)
-        yield Stretches(window, pairs[:, 0], pairs[:, 1], np.zeros((len(pairs), 1), np.int64), repeats / chunks)
+        yield Stretches(window, window, pairs[:, 0], pairs[:, 1], np.zeros((len(pairs), 1), np.int64), repeats / chunks)
     for length in np.unique(whole[shared]):
         clips = np.flatnonzero(shared & (whole == length))
-        yield Stretches(int(length), clips, np.zeros_like(clips), starts[clips], np.ones(len(clips)))
+        pooled = round(POOLED_SHARE * window)
+        windows = window_starts(lengths[clips], pooled, chunks)
+        yield Stretches(int(length), pooled, clips, np.zeros_like(clips), windows, np.ones(len(clips)))

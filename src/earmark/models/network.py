@@ -53,13 +53,13 @@ class Network(nn.Module):
             features = functional.dropout(torch.cat([features] * self.config.dropout_samples), self.config.dropout)
         return self._head(features).unflatten(0, (-1, len(inputs))), pooled
 
-    def read_windows(self, inputs: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    def read_windows(self, inputs: Tensor, starts: Tensor, window: int) -> tuple[Tensor, Tensor]:
         """Logits and embeddings, [clips, windows, ...], of the windows that begin at these [clips, windows] frames."""
         frames, parts = inputs.shape[-1], []
         clips = torch.arange(len(inputs), device=inputs.device)[:, None, None]
         for feature_map in self._maps(inputs):
             columns = feature_map.shape[-1]
-            width = max(1, round(self.blueprint.window * columns / frames))
+            width = max(1, round(window * columns / frames))
             first = (starts * (columns / frames)).round().long().clamp(max=columns - width)
             covered = first[..., None] + torch.arange(width, device=inputs.device)
             rows = feature_map.permute(0, 2, 3, 1)
