@@ -1,5 +1,6 @@
 """The scripts and the command as separate processes, from a checkout and from a wheel."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,11 +9,14 @@ import zipfile
 
 import pytest
 from filelock import FileLock
-from helpers import ROOT, TINY
+from helpers import ROOT, TINY, features, model, network
 
+from earmark.base.artifacts import fingerprint
 from earmark.base.errors import UserError
+from earmark.base.revisions import TOLERANCE
 from earmark.base.scripts import SCRIPTS
 from earmark.cli import main
+from earmark.engine.probe import probe
 
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in TINY.items()]
 
@@ -97,3 +101,11 @@ def test_an_edited_loss_retrains_but_a_refactoring_does_not(project):
     assert "epoch 1/1" in pretrain()
     shutil.copyfile(ROOT / "src/earmark/engine/learner.py", learner)
     assert "Already trained" in pretrain()
+
+
+def test_stored_weights_keep_their_fingerprint_and_their_probe():
+    """If this fails, an upgrade would make users retrain. A new setting must be off by default, and draw nothing."""
+    released = json.loads((ROOT / "tests/released.json").read_text())
+    assert fingerprint(model().effective(), features().effective()) == released["settings"]
+    for found, known in zip(probe(network(width=4).blueprint), released["probe"], strict=True):
+        assert found == pytest.approx(known, abs=TOLERANCE * max(map(abs, known)))
