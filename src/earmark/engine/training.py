@@ -104,7 +104,7 @@ class Training:
             network.fit_normalisation(*self.feed.moments())
         if self.runtime.winograd:
             use_winograd(network, self.runtime.dtype)
-        return network.to(self.runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+        return network.to(self.runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _finished(self) -> bool:
         if self.unit.tuning and self.progress.plateau:
