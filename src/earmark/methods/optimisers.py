@@ -63,7 +63,9 @@ def make_optimisers(network: nn.Module, config: Model, dtype: torch.dtype) -> li
             (free if name.endswith("bias") or muon else decayed).append(parameter)
     groups = [{"params": decayed, "weight_decay": config.weight_decay}, {"params": free, "weight_decay": 0.0}]
     adam = torch.optim.Adam if config.optimiser == "adam" else torch.optim.AdamW
-    optimisers: list[torch.optim.Optimizer] = [adam([group for group in groups if group["params"]], fused=True)]
+    optimisers: list[torch.optim.Optimizer] = []
+    if decayed or free:
+        optimisers.append(adam([group for group in groups if group["params"]], fused=True))
     if matrices:
         exact = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
         optimisers.append(Muon(matrices, weight_decay=config.weight_decay, dtype=exact))
