@@ -91,7 +91,7 @@ def _facts(run: LastRun, name: str, units: list[Unit], config: Predict, weights:
     """Where the predictions came from, for the log of experiments and for whoever uses the weights later."""
     blueprint, tuning = run.pretrained[name][0].blueprint, units[0].tuning
     selection = selection_entries(run.dataset).get(blueprint.model.selection, {}).get("settings", {})
-    manifests = [unit.manifest() for unit in run.pretrained[name]]
+    manifests, machine = [unit.manifest() for unit in run.pretrained[name]], run.settings.get(Machine)
     return {
         "settings": asdict(blueprint.features)
         | selection
@@ -101,6 +101,8 @@ def _facts(run: LastRun, name: str, units: list[Unit], config: Predict, weights:
         "weights": [
             path.relative_to(run.dataset.output).as_posix() for unit in units for path in unit.weight_files(weights)
         ],
+        "precision": machine.precision,
+        "winograd": machine.winograd,
         "receptive_field": manifests[0]["receptive_field"],
         "validation_losses": [
             [epoch["validation_loss"] for epoch in m["history"] if "score" in epoch] for m in manifests
