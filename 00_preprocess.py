@@ -22,6 +22,7 @@ OFFICIAL_SPLIT = False  # TAU data: validate on the official split instead of on
 MAX_BAD_SHARE = 0.1  # stop if more than this share of a split cannot be read
 # Training clips to leave out. In the competition, five of these have wrong labels and one has no signal.
 DROP = ["f76181c4.wav", "77b925c2.wav", "6a1f682a.wav", "c7db12aa.wav", "7752cc8a.wav", "1d44b0bd.wav"]
+CORRECTIONS = "corrections.csv"  # labels corrected in report.html, applied if this file exists
 
 SAMPLE_RATE = 44_100  # in hertz; other rates are resampled
 CHANNELS = 1  # 1 mixes down; 2 keeps stereo, and gives a mono file to both channels
@@ -40,9 +41,10 @@ FEATURE_SETS = {
 
 
 def main(settings: Settings) -> None:
-    from earmark.stages import preprocess  # imported here, so that --help is instant
+    from earmark.runs.corrections import corrected  # imported here, so that --help is instant
+    from earmark.stages import preprocess
 
-    layout = preprocess.read_input(settings)
+    layout = corrected(settings, preprocess.read_input(settings))
     clips = preprocess.cache_features(settings, layout)
     preprocess.report_bad_clips(settings, clips)
     clips = preprocess.make_folds(settings, layout, clips)

@@ -19,6 +19,8 @@ DEVICE = "auto"  # auto takes CUDA, then MPS, then the CPU; or cuda, cuda:1, mps
 PRECISION = "auto"  # auto is half precision where the device has it; or float32, bfloat16, float16
 COMPILE = "auto"  # torch.compile: auto where the run is long enough to repay it; or on, off
 WINOGRAD = True  # on a CPU, run wide convolutions with a quarter of the multiplications; off rounds less in bfloat16
+WORKERS = "auto"  # auto spreads folds over every GPU; or a number of processes, or a Dask scheduler's address
+TIME_LIMIT = 0  # in minutes: stop cleanly before they pass, and go on in the next run. 0 for none
 FORCE = False  # redo this stage's work, replacing what is stored for these settings
 
 # What to learn from

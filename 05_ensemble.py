@@ -2,7 +2,7 @@
 
 Reads  the newest predictions of every row, if they are on the current folds and test set
 Does   drops weak models, picks the least correlated of the rest, rescales each class and averages
-Writes output/submission.csv, oof.csv and metrics.json, and logs the run in experiments.csv and submissions/
+Writes output/submission.csv, oof.csv, metrics.json, bundle/ and report.html, and logs the run in experiments.csv
 """
 
 import sys
@@ -18,9 +18,12 @@ QUALITY_MARGIN = 0.008  # drop models further than this below the best, or than 
 RESCALE = "auto"  # rank, minmax, none or geometric. auto is rank, unless another scores better out of fold
 EXTRA_PREDICTIONS = []  # a teammate's: a folder with oof.csv and test.csv, or those two files in that order
 SWEEP = ""  # a setting, such as receptive_field: draw the rows' validation loss against it in sweep.png
+REPORT = True  # write report.html
 
 
 def main(settings: Settings) -> None:
+    from earmark.deploy.bundling import write_bundle
+    from earmark.report.page import write_report
     from earmark.runs.candidates import load_candidates
     from earmark.runs.dataset import Dataset
     from earmark.stages import ensemble
@@ -31,6 +34,8 @@ def main(settings: Settings) -> None:
     metrics = ensemble.report_scores(dataset, result)
     submission = ensemble.write_submission(dataset, result)
     ensemble.log_run(settings, dataset, result, metrics, submission)
+    write_bundle(settings, dataset, result)
+    write_report(settings, dataset, result, metrics)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,7 @@ class Data(Section):
     fold_seed: Count = 0
     official_split: bool = False
     drop: Names = ()
+    corrections: str = ""
     max_bad_share: Share
     feature_sets: Rows
 
@@ -95,6 +96,8 @@ class Machine(Section):
     precision: Literal["auto", "float32", "bfloat16", "float16"]
     compile: Literal["auto", "on", "off"]
     winograd: bool = False
+    workers: str = ""
+    time_limit: Amount = 0
     force: bool = False
 
 
@@ -203,6 +206,7 @@ class Ensemble(Section):
     rescale: Literal["auto", "rank", "minmax", "none", "geometric"]
     extra_predictions: Names = ()
     sweep: str = ""
+    report: bool = False
 
 
 SECTIONS: tuple[type[Section], ...] = (Data, Features, Selection, Job, Machine, Model, FineTune, Predict, Ensemble)

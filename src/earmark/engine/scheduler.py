@@ -7,14 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from earmark.base.arrays import Array
 from earmark.base.config import Machine
 from earmark.base.console import count, duration, progress, say
-from earmark.engine.scoring import Request, scores_for
+from earmark.engine.teaching import noisy_targets
 from earmark.engine.units import Unit
-from earmark.methods.selection import relabel
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -63,10 +60,10 @@ def _train_all(units: list[Unit], machine: Machine) -> None:
         for unit in pending:
             pays = compiling_pays(unit.blueprint, crops[unit.blueprint.architecture], runtime)
             compiling = machine.compile == "on" or (machine.compile == "auto" and pays)
-            _train_one(unit, _noisy_targets(unit, machine), replace(runtime, compile=compiling), bar)
+            _train_one(unit, noisy_targets(unit, machine), replace(runtime, compile=compiling), bar)
 
 
-def _train_one(unit: Unit, noisy_targets: Array, runtime: "Runtime", bar: "tqdm[Any]") -> None:
+def _train_one(unit: Unit, targets: Array, runtime: "Runtime", bar: "tqdm[Any]") -> None:
     from earmark.engine.training import Epoch, Training
 
     def report(figures: Epoch) -> None:
@@ -77,18 +74,10 @@ def _train_one(unit: Unit, noisy_targets: Array, runtime: "Runtime", bar: "tqdm[
             f"lr {figures['rate']:.1e}  {duration(figures['seconds'])}, {duration(max(left, 0))} left"
         )
 
-    training = Training(unit, noisy_targets, runtime)
+    training = Training(unit, targets, runtime)
     history, clips = training.progress.history, unit.crops / unit.epochs
     if history:
         say(f"{unit.title} resumes after epoch {len(history)}.")
     bar.total = (bar.total or 0) - clips * len(history)
     training.run(lambda share: bar.update(share * clips), report)
     bar.total -= clips * (unit.epochs - len(history))
-
-
-def _noisy_targets(unit: Unit, machine: Machine) -> Array:
-    """The given labels, or soft ones if the unit has teachers."""
-    if not unit.teachers or not len(unit.noisy):
-        return unit.noisy.truth
-    requests = [Request(t, clips, for_training=True) for t, clips in zip(unit.teachers, unit.lessons, strict=True)]
-    return relabel(unit.noisy.truth, np.mean(scores_for(requests, machine, "relabelling"), axis=0))

@@ -1,6 +1,6 @@
 """Stage 05: choose the members, blend them, and write the submission."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +20,9 @@ from earmark.runs.dataset import Dataset, truth_matrix
 from earmark.runs.evaluation import evaluate, print_figures
 from earmark.runs.experiments import log_experiment
 from earmark.runs.predictions import Member
+from earmark.runs.result import Result
 from earmark.runs.score_tables import check_submission, format_scores
 from earmark.runs.sweep import draw_sweep
-
-
-@dataclass(frozen=True)
-class Result:
-    members: list[Member]
-    blend: Blend
-    scored: Array  # a mask of the curated clips for which every member has out-of-fold scores
-    oof: Array
-    test: Array  # a row for every test clip, usable or not
 
 
 def choose_members(settings: Settings, dataset: Dataset, candidates: list[Member]) -> list[Member]:

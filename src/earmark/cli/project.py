@@ -1,30 +1,12 @@
-"""The `earmark` command."""
+"""Commands that set a project up and compare its results."""
 
-import argparse
 import shutil
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from earmark.base.errors import UserError
-from earmark.base.flags import parse_flags
 from earmark.base.scripts import HOME, SCRIPTS, load_scripts
 from earmark.base.settings import Settings
-from earmark.launch import plain_errors, run_stages
-
-RUN_HELP = "Run all six stages. Each flag goes to the stages that take it."
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    with plain_errors():
-        if arguments[:1] == ["run"]:
-            scripts = load_scripts()
-            flags = parse_flags(arguments[1:], SCRIPTS, scripts, program="earmark run", description=RUN_HELP)
-            run_stages(SCRIPTS, scripts, flags)
-        else:
-            options = vars(_parser().parse_args(arguments))
-            options.pop("command")(**options)
+from earmark.cli.parsing import Commands, add_command
 
 
 def demo(folder: Path) -> None:
@@ -58,17 +40,10 @@ def compare(first: str, second: str, output_dir: Path | None) -> None:
     print_comparison(Dataset(output_dir or Settings(load_scripts(), {}).output), first, second)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="earmark", description="Audio tagging, from raw audio to submission.csv.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("run", help=RUN_HELP)
+def register(commands: Commands) -> None:
     for command in (demo, init):
-        subparser = commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
-        subparser.add_argument("folder", type=Path, metavar="DIR")
-        subparser.set_defaults(command=command)
-    subparser = commands.add_parser("compare", help=compare.__doc__, description=compare.__doc__)
+        add_command(commands, command).add_argument("folder", type=Path, metavar="DIR")
+    parser = add_command(commands, compare)
     for name, metavar in [("first", "A"), ("second", "B")]:
-        subparser.add_argument(name, metavar=metavar, help="a row, a submission's number, or an out-of-fold CSV")
-    subparser.add_argument("--output-dir", type=Path, metavar="DIR", help="the folder that the scripts wrote")
-    subparser.set_defaults(command=compare)
-    return parser
+        parser.add_argument(name, metavar=metavar, help="a row, a submission's number, or an out-of-fold CSV")
+    parser.add_argument("--output-dir", type=Path, metavar="DIR", help="the folder that the scripts wrote")

@@ -1,0 +1,7 @@
+"""Commands that use a bundle."""
+
+from earmark.cli.parsing import Commands
+
+
+def register(commands: Commands) -> None:
+    pass

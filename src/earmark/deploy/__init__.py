@@ -1,0 +1,1 @@
+"""Use a trained ensemble elsewhere: the bundle, tagging and export."""
