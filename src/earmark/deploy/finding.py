@@ -32,7 +32,8 @@ def find_all(paths: Sequence[Path]) -> tuple[dict[str, Source], dict[str, str]]:
     # A mistyped path must not change the names of the others.
     known = [home for home, path in zip(homes, full, strict=True) if path.exists()]
     shared = len(os.path.commonprefix([home.parts for home in known]))  # noqa: RUF071
-    files, problems = {}, {}
+    files: dict[str, Source] = {}
+    problems = {}
     for path, home in zip(paths, homes, strict=True):
         if not path.expanduser().exists():
             problems[str(path)] = f"{path} does not exist. Check the path."

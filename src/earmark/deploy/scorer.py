@@ -62,7 +62,8 @@ class Scorer:
         return self._run(sounds, embedded, 0)
 
     def _run(self, sounds: Iterable[Sound], compute: Callable[[list[Frames]], Array], width: int) -> Scored:
-        parts, usable, problems = [], [], {}
+        parts, problems = [], {}
+        usable: list[bool] = []
         for batch in featurise(sounds, list({row.features for row in self.rows}), self._batch_bytes):
             for clip in batch:
                 if isinstance(clip, str):

@@ -107,7 +107,7 @@ def _literal(text: str) -> str:
 
 
 def _notebook(cells: list[tuple[str, str]]) -> str:
-    unrun = {"execution_count": None, "outputs": []}
+    unrun: dict[str, object] = {"execution_count": None, "outputs": []}
     notebook = {
         "nbformat": 4,
         "nbformat_minor": 4,
