@@ -31,6 +31,7 @@ TINY = {
     "batch_size": 8,
     "n": 12,
     "rounds": 1,
+    "report": False,
     "device": "cpu",
     "precision": "float32",
 }
