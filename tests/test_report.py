@@ -90,7 +90,7 @@ def friend(project, wrong=3):
 
 
 def test_a_tagging_runs_figures_match_its_files_and_its_clips_play(project, visit):
-    project.run(run="m3,m3_curated", members="m3,m3_curated", report=True)
+    project.run(run="m3,m3_curated", members="m3,m3_curated", rescale="none", report=True)
     page = visit()
     given = pd.read_csv(project.input / "train_curated.csv", index_col="fname").labels.str.get_dummies(",")
     oof, folds = project.table("oof.csv").set_index("fname").loc[given.index], project.table("folds.csv").fold
