@@ -63,6 +63,7 @@ RANDOM_FILTER_DB = 0.0  # a random level and frequency response, each of up to t
 # Optimisation
 
 EPOCHS = 65  # schedules, averaging and fine-tuning all scale with it
+FEWER_EPOCHS_PAST = 0  # clips. Four times this many training clips get half of EPOCHS, and so on; 0 for never
 BATCH_SIZE = 64  # crops a step
 LOSS = "bce"  # bce, or softmax for cross-entropy
 OPTIMISER = "adam"  # adam, adamw or muon

@@ -4,6 +4,7 @@ A field's own default here is its "off" value, and is always falsy. Settings tha
 fingerprints, and a manifest that predates a setting reads as having it off.
 """
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
@@ -135,6 +136,7 @@ class Model(Section):
     random_filter_db: Amount = 0
 
     epochs: Size
+    fewer_epochs_past: Count = 0
     batch_size: Annotated[int, Meta(ge=2)]
     loss: Literal["bce", "softmax"]
     optimiser: Literal["adam", "adamw", "muon"]
@@ -159,6 +161,11 @@ class Model(Section):
             raise UserError("ALL_DATA leaves no clips to choose the best checkpoint on. Take best out of KEEP.")
         if not self.curated and not self.selection:
             raise UserError("With CURATED off and no SELECTION there is nothing to train on. Set one of them.")
+
+    def epochs_for(self, clips: int) -> int:
+        if not 0 < self.fewer_epochs_past < clips:
+            return self.epochs
+        return max(1, round(self.epochs * math.sqrt(self.fewer_epochs_past / clips)))
 
     def effective(self) -> dict[str, Any]:
         return super().effective() | ({"keep": sorted(set(self.keep))} if self.keep else {})

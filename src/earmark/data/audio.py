@@ -46,7 +46,10 @@ def stream_audio(source: Source) -> Iterator[tuple[Array, int]]:
             whole = file.subtype == "PCM_16"
             while len(block := file.read(BLOCK_FRAMES, dtype="int16" if whole else "float32", always_2d=True)):
                 delivered += len(block)
-                yield np.multiply(block, np.float32(2**-15)) if whole else checked(block), file.samplerate
+                if whole:
+                    block = block.astype(np.float32)
+                    block *= 2**-15
+                yield block if file.subtype.startswith("PCM") else checked(block), file.samplerate
     except (zipfile.BadZipFile, zlib.error) as error:
         raise BadAudioError(f"its archive is damaged: {error}") from error
     except soundfile.SoundFileError:

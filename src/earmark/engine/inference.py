@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 
 from earmark.base.arrays import Array
-from earmark.base.memory import Releaser
 from earmark.data.batches import Spectrograms
 from earmark.engine.runtime import Runtime
 from earmark.methods.losses import probabilities
@@ -14,8 +13,7 @@ from earmark.methods.windows import plan_stretches
 from earmark.models.freezing import frozen
 from earmark.models.network import Network
 
-BATCH_PIXELS = {"cpu": 2**19, "mps": 2**20, "cuda": 2**22}
-_release_memory = Releaser()
+BATCH_PIXELS = {"cpu": 2**18, "mps": 2**20, "cuda": 2**22}
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,6 @@ class Predictor:
         share = network.shares_windows and not exact
         totals = torch.empty(0, len(blueprint.classes))
         for plan in plan_stretches(clips.lengths.cpu().numpy(), blueprint.window, chunks, share=share):
-            _release_memory()
             height, width = blueprint.model.image_size or (blueprint.features.n_mels, plan.length)
             size = max(1, BATCH_PIXELS[device.type] // (height * width))
             columns = (plan.clips, plan.starts, plan.windows, plan.shares.astype("float32"))

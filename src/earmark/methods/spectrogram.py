@@ -76,7 +76,7 @@ def _bands(config: Features) -> list[tuple[slice, slice, Array]]:
         mels = slice(first, first + FILTERS_A_BAND)
         used = np.flatnonzero(filters[:, mels].any(axis=1))
         bins = slice(used[0], used[-1] + 1)
-        bands.append((bins, mels, np.ascontiguousarray(filters[bins, mels])))
+        bands.append((bins, mels, np.asfortranarray(filters[bins, mels])))
     return bands
 
 
@@ -110,7 +110,7 @@ def _decibels(samples: Array, padding: int, config: Features) -> Array:
         stretch = _excerpt(samples, at * hop - start, (end - 1) * hop + size - start)
         spectra = torch.fft.rfft(torch.from_numpy(stretch).unfold(0, size, hop) * _hann(size))
         squares = spectra.numpy().view(np.float32)
-        np.square(squares, out=squares)
+        squares *= squares
         power[at:end] = squares[:, ::2] + squares[:, 1::2] if config.perceptual else _to_mels(squares, config)
     if not config.perceptual:
         return _to_decibels(power)

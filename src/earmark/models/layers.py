@@ -33,4 +33,4 @@ def convolution(inputs: int, outputs: int, kernel: int, *, stride: int = 1) -> n
 
 def concatenate(maps: list[Tensor]) -> Tensor:
     """Join along channels, and stay channels-last even if a part has one channel and so no layout of its own."""
-    return torch.cat([part.to(maps[-1].dtype).movedim(1, -1) for part in maps], dim=-1).movedim(-1, 1)
+    return torch.cat([part.to(maps[-1].dtype).permute(0, 2, 3, 1) for part in maps], dim=3).permute(0, 3, 1, 2)
