@@ -1,4 +1,4 @@
-"""CUDA graphs. A GPU finishes a step's small kernels faster than Python can launch them, so they are launched as one."""
+"""CUDA graphs. A GPU runs small kernels faster than Python can launch them, so a step is launched as one."""
 
 import warnings
 from collections.abc import Callable
