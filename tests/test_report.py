@@ -246,7 +246,7 @@ def test_the_report_is_rebuilt_only_when_it_would_change(project):
     assert not path.exists()
 
 
-def test_noisy_clips_are_judged_by_models_that_never_learned_them(project):
+def test_noisy_clips_are_judged_by_models_that_never_learned_them(project, monkeypatch):
     def judged():
         return opinions.noisy_opinions(LastRun(Settings(load_scripts(), {}), Dataset(project.output)))
 
@@ -256,6 +256,8 @@ def test_noisy_clips_are_judged_by_models_that_never_learned_them(project):
     names = Dataset(project.output).clips["noisy"].fname
     assert (found.rows, found.unbiased) == (["m3 fold 0"], True)
     assert set(names[found.clips]) == set(names) - set(learned)
+    monkeypatch.setattr(opinions, "SAMPLE_SECONDS", 5)
+    assert 3 < Dataset(project.output).clips["noisy"].seconds[judged().clips].sum() <= 5
     project.run("12", folds="0")
     before = set(project.output.rglob("*"))
     assert (judged().rows, judged().unbiased, len(judged().clips)) == (["m3_curated"], True, 32)

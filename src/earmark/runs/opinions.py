@@ -13,7 +13,7 @@ from earmark.engine.scoring import Request, scores_for
 from earmark.engine.units import Unit
 from earmark.runs.trained import LastRun
 
-MAX_SCORED = 1_000  # clips, where none is scored yet. All of the competition's would take four times as long as 04
+SAMPLE_SECONDS = 2 * 3_600  # of audio. Scoring all of the competition's would take several times as long as stage 04
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def _sampled(run: LastRun, units: list[Unit]) -> Opinions:
     unit = max(units, key=lambda unit: (len(unseen(unit)), unit.manifest()["history"][-1].get("score", 0)))
     noisy, fresh = run.dataset.examples(unit.blueprint.model.features, NOISY), unseen(unit)
     clips = fresh if len(fresh) else np.arange(len(noisy))
-    clips = np.sort(clips[np.argsort(noisy.audio[clips], kind="stable")[:MAX_SCORED]])  # fingerprints are as if random
+    clips = clips[np.argsort(noisy.audio[clips], kind="stable")]  # fingerprints are as good as random
+    clips = np.sort(clips[run.dataset.clips[NOISY].seconds.to_numpy()[clips].cumsum() <= SAMPLE_SECONDS])
     [scores] = scores_for([Request(unit, noisy[clips])], run.settings.get(Machine), "scoring noisy clips")
     return Opinions(clips, scores, [unit.title], unbiased=bool(len(fresh)))
 
