@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from earmark.base.arrays import Array
 from earmark.data.clips import CURATED, NOISY, TEST
@@ -15,6 +16,7 @@ from earmark.runs.dataset import Dataset
 from earmark.runs.result import Result
 
 MAX_CLASSES, MAX_CONFUSIONS, MAX_WORST = 600, 20, 24
+WORST_A_CLASS = 3  # or one failing class would fill the list
 MAX_SUSPECTS = {CURATED: 50, NOISY: 100}
 Section = dict[str, Any]
 
@@ -50,7 +52,9 @@ def losses(deck: Deck, result: Result, probabilities: Array) -> Section:
     labels, pairs = truth.sum(axis=0), confusions(truth, result.oof).most_common()
     rival = {label: names[other] for (label, other), _ in reversed(pairs)}
     ranks = (result.oof >= np.where(truth, result.oof, np.inf).min(axis=1, keepdims=True)).sum(axis=1)
-    worst = [clip for clip in np.lexsort((-ranks, -by_clip / truth.sum(axis=1)))[:MAX_WORST] if by_clip[clip]]
+    order = np.lexsort((-ranks, -by_clip / truth.sum(axis=1)))[: np.count_nonzero(by_clip)]
+    first = truth[order].argmax(axis=1)
+    worst = order[pd.Series(first).groupby(first).cumcount().to_numpy() < WORST_A_CLASS][:MAX_WORST]
     return {
         "classes": [
             {"name": names[c], "labels": int(labels[c]), "lost": by_class[c], "rival": rival.get(int(c), "")}

@@ -103,7 +103,7 @@ def correlation(matrix: Array) -> str:
 def _figure(panels: int, *, height: float) -> tuple[Figure, list[Axes]]:
     # Fixed margins, because a layout engine would draw every figure twice.
     figure = Figure(figsize=(11, height))
-    margins = {"left": 0.05, "right": 0.99, "bottom": 0.45 / height, "top": 1 - 0.3 / height, "wspace": 0.14}
+    margins = {"left": 0.05, "right": 0.99, "bottom": 0.45 / height, "top": 1 - 0.3 / height, "wspace": 0.18}
     return figure, list(figure.subplots(1, panels, squeeze=False, gridspec_kw=margins)[0])
 
 

@@ -44,7 +44,7 @@ def _cut(deck: Deck, entry: Manifest, beliefs: dict[int, Array], pairs: int) -> 
     eligible = known & ((truth.sum(axis=1) == 1) | (method == "adaptive"))
 
     def card(clip: int, side: str) -> Card:
-        return deck.card(NOISY, clip, beliefs.get(clip), f"{side}, {measure} {values[clip]:.2f}")
+        return deck.card(NOISY, clip, beliefs.get(clip), f"{side}, {measure} {values[clip]:.3g}")
 
     # A cap cuts each class at another loss, so the two sides are compared within a class.
     inside, outside = truth & (eligible & kept)[:, None], truth & (eligible & ~kept)[:, None]
