@@ -50,11 +50,12 @@ def test_a_faulty_row_is_named_and_changes_nothing(project):
         (f"{name},", "line 2, has no label"),
         (",Bell", "line 2, has no file name"),
         (f"{name},Bell,perhaps", "perhaps under drop"),
+        (f"{name},Bell,,,train", "train under split"),
         (f'{name},"Bell,Beep",,"{other}"', f"was labelled {other}, but the input has {label}"),
         (f"{name},Bell\n{name},Hiss", "line 3, corrects .* a second time"),
         ("\n".join(f"{clip},,yes" for clip, _ in first_clips(project)), "drops every curated clip"),
     ]:
-        save(project, f"fname,labels,drop,was\n{rows}\n")
+        save(project, f"fname,labels,drop,was,split\n{rows}\n")
         with pytest.raises(UserError, match=message):
             project.run("0")
     assert labels(project) == before

@@ -10,7 +10,7 @@ from earmark.base.errors import UserError, some
 from earmark.base.scripts import PREPROCESS
 from earmark.base.settings import Settings
 from earmark.base.tables import read_table, unescaped, write_sheet
-from earmark.data.clips import CURATED, FNAME, LABELS, TEST, Clip, Layout, Vocabulary
+from earmark.data.clips import CURATED, FNAME, LABELS, NOISY, TEST, Clip, Layout, Vocabulary
 from earmark.data.sources import loose_parts, same_file
 from earmark.runs.folder import stage_manifest
 
@@ -80,7 +80,7 @@ def _read(path: Path, layout: Layout, config: Data) -> tuple[list[Row], list[Cor
         row, place = dict(zip(COLUMNS, map(unescaped, cells), strict=True)), f"{path}, line {line},"
         if not row["fname"]:
             raise UserError(f"{place} has no file name. Fill it in, or delete the row.")
-        named = _clips_named(row, by_stem.get(loose_parts(row["fname"])[-1], []))
+        named = _clips_named(row, place, by_stem.get(loose_parts(row["fname"])[-1], []))
         if not named and any(same_file(row["fname"], name) for name in config.drop):
             rows.append(row)  # kept for the day that the clip leaves DROP
             continue
@@ -98,8 +98,10 @@ def _read(path: Path, layout: Layout, config: Data) -> tuple[list[Row], list[Cor
     return rows, list(found.values())
 
 
-def _clips_named(row: Row, clips: list[Clip]) -> list[Clip]:
+def _clips_named(row: Row, place: str, clips: list[Clip]) -> list[Clip]:
     split = row["split"].casefold().removeprefix("train_")
+    if split not in ("", CURATED, NOISY):
+        raise UserError(f"{place} has {row['split']} under split. Write curated or noisy, or leave the cell empty.")
     clips = [clip for clip in clips if split in ("", clip.split) and same_file(clip.fname, row["fname"])]
     return [clip for clip in clips if clip.fname == row["fname"]] or clips
 
