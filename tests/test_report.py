@@ -115,7 +115,7 @@ def test_a_tagging_runs_figures_match_its_files_and_its_clips_play(project, visi
 
     card = page.locator("#losses .card").first
     card.locator(".play").click()
-    page.evaluate("new Promise(done => player.played.length ? done() : player.addEventListener('timeupdate', done))")
+    expect(page.locator("#player")).not_to_have_js_property("currentTime", 0, timeout=20_000)
     original = soundfile.info(project.input / "train_curated" / names(page, "losses")[0])
     assert page.evaluate("player.duration") == pytest.approx(original.duration, abs=0.1)
 
