@@ -41,6 +41,14 @@ def test_errors_have_no_traceback(project):
     assert "Run 00_preprocess.py first" in result.stderr
 
 
+def test_a_label_that_the_terminal_cannot_show_stops_nothing(project):
+    (project.input / "sample_submission.csv").unlink()
+    (project.input / "test.csv").unlink()
+    project.edit("train_curated.csv", lambda table: table.assign(labels=["\u72ac", *table.labels[1:]]))
+    result = python(ROOT / SCRIPTS[0], PYTHONIOENCODING="cp1252")
+    assert (result.returncode, "\\u72ac" in result.stdout) == (0, True)
+
+
 def test_finished_stages_rerun_without_torch(project):
     project.run()
     result = python("-X", "importtime", "-m", "earmark", "run", *FLAGS)
@@ -97,7 +105,7 @@ def test_an_edited_loss_retrains_but_a_refactoring_does_not(project):
     assert "epoch 1/1" in pretrain()
     losses.write_text(original)
     learner = project.folder / "src/earmark/engine/learner.py"
-    learner.write_text(learner.read_text().replace("logits, batch.targets,", "logits, batch.targets * 0.99,"))
+    learner.write_text(learner.read_text().replace("logits, targets,", "logits, targets * 0.99,"))
     assert "epoch 1/1" in pretrain()
     shutil.copyfile(ROOT / "src/earmark/engine/learner.py", learner)
     assert "Already trained" in pretrain()

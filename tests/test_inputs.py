@@ -3,6 +3,8 @@
 import csv
 import io
 import shutil
+import unicodedata
+import zipfile
 
 import pytest
 from helpers import write_noise, write_tau
@@ -13,6 +15,7 @@ from earmark.base.errors import UserError
 from earmark.base.tables import read_table
 from earmark.data.clips import FNAME, LABELS
 from earmark.data.layouts import read_layout
+from earmark.data.sources import Source
 
 CLEAN = 'fname,labels\na.wav,"Bark,NA"\n007.wav,Bark\nc.wav,None\n'
 
@@ -153,3 +156,44 @@ def test_a_name_never_means_a_file_in_another_folder(project):
     project.run("0", input_dir="pets", drop="dog/2.wav")
     assert project.table("bad_clips.csv").fname.tolist() == ["dog/1.wav"]
     assert project.table("folds.csv").labels.tolist() == ["dog", "cat", "cat", "cat", "dog"]
+
+
+@pytest.mark.parametrize(("on_disk", "in_table"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_accents_match_however_they_are_encoded(tmp_path, on_disk, in_table):
+    for seed, name in enumerate(["été", "b", "c", "d", "e"]):
+        write_noise(tmp_path / unicodedata.normalize(on_disk, f"train_curated/{name}.wav"), seed=seed, seconds=0.01)
+    first = unicodedata.normalize(in_table, "fname,labels\nété.wav,café\n")
+    rest = unicodedata.normalize(on_disk, "b.wav,café\nc.wav,dog\nd.wav,dog.\ne.wav,\uff44\uff4f\uff47\0\n")
+    (tmp_path / "train_curated.csv").write_bytes((first + rest).encode())
+    layout = read_layout(tmp_path)
+    assert [layout.classes.index(clip.labels[0]) for clip in layout.clips] == [0, 0, 1, 1, 1]
+    assert all(clip.source.signature() for clip in layout.clips)
+
+
+def test_a_column_of_remarks_in_the_sample_is_no_class(project):
+    project.edit("sample_submission.csv", lambda table: table.assign(Remarks="checked"))
+    with pytest.raises(UserError, match="sample_submission.csv, line 2, has the text checked under Remarks"):
+        read_layout(project.input)
+
+
+def test_an_emptied_tau_split_is_named(tmp_path):
+    write_tau(tmp_path)
+    (tmp_path / "evaluation_setup/fold1_evaluate.csv").write_text("filename\tscene_label\n")
+    with pytest.raises(UserError, match="fold1_evaluate.csv lists no clips"):
+        read_layout(tmp_path, official_split=True)
+
+
+def test_input_past_a_limit_is_refused(folder, monkeypatch):
+    with (folder / "train_curated.csv").open("w") as file:
+        file.writelines(["fname,labels\n", *(f"{n}.wav,class{n}\n" for n in range(20_001))])
+    with pytest.raises(UserError, match="gives 20,001 classes"):
+        read_layout(folder)
+    with (folder / "train_curated.csv").open("w") as file:
+        file.truncate(500_000_001)
+    with pytest.raises(UserError, match="larger than the limit of 500 MB"):
+        read_layout(folder)
+    with zipfile.ZipFile(folder / "a.zip", "w") as archive:
+        archive.writestr("a.wav", bytes(11))
+    monkeypatch.setattr("earmark.data.sources.MAX_ZIPPED_BYTES", 10)
+    with pytest.raises(UserError, match="for a zipped file. Unzip it"):
+        Source(str(folder / "a.zip"), "a.wav").open()

@@ -1,6 +1,7 @@
-"""Run stages: flags, the recipe, the lock on the output folder, and errors without tracebacks."""
+"""Run stages: flags, the recipe, the lock on the output folder, the time limit, and errors without tracebacks."""
 
 import errno
+import io
 import shlex
 import sys
 import time
@@ -9,15 +10,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from earmark.base.artifacts import read_manifest
+from earmark.base.deadline import OutOfTime, time_limit
 from earmark.base.errors import UserError
 from earmark.base.flags import accepted_names, flag, parse_flags
 from earmark.base.recipes import portable_name
 from earmark.base.scripts import PREPROCESS, PRETRAIN, SCRIPTS, SELECT, Script, load_scripts, stage_of
 from earmark.base.settings import Settings, as_text
-from earmark.runs.folder import not_preprocessed, stage_manifest
+from earmark.runs.folder import preprocessed, sole_use, stage_manifest
+from earmark.runs.receipts import write_receipt
 
 __all__ = ["Settings", "launch"]
-OUT_OF_MEMORY = ("out of memory", "allocate memory", "not enough memory")  # torch's words for it
+OUT_OF_MEMORY = ("out of memory", "allocate memory", "not enough memory", "bad_alloc")  # torch's words for it
+NO_MEMORY = "Error: Out of memory. Free some and rerun to resume, or train with a lower BATCH_SIZE or WIDTH."
+TRY_AGAIN = 75  # the exit status after the time limit: EX_TEMPFAIL of sysexits.h
 
 
 def launch(file: str) -> None:
@@ -32,9 +37,13 @@ def launch(file: str) -> None:
 def run_stages(stages: Sequence[str], scripts: dict[str, Script], flags: dict[str, str]) -> None:
     """Run each stage with the flags that it takes."""
     from earmark.base.console import duration, say
+    from earmark.base.workers import named_workers
 
-    output = _checked_output(stages[0], Settings(scripts, flags))
-    with _locked(output):
+    first = Settings(scripts, flags)
+    output = _checked_output(stages[0], first)
+    first.use_recipe(_recipe_name(stages[0], first, output))
+    named_workers(first.resolved().get("workers", ""))  # refuses a mistyped one before any work
+    with sole_use(output), time_limit(first.resolved().get("time_limit", 0)):
         for stage in stages:
             started = time.perf_counter()
             names = accepted_names(stage, scripts)
@@ -44,6 +53,7 @@ def run_stages(stages: Sequence[str], scripts: dict[str, Script], flags: dict[st
             say(f"== {stage}")
             _print_overrides(settings, [name for name in names if name not in ("output_dir", "recipe")])
             scripts[stage].main(settings)
+            write_receipt(stage, settings)
             hint = f" Next: {_next_command(stage, scripts, flags)}" if stage == stages[-1] != SCRIPTS[-1] else ""
             say(f"Finished in {duration(time.perf_counter() - started)}.{hint}")
 
@@ -51,23 +61,37 @@ def run_stages(stages: Sequence[str], scripts: dict[str, Script], flags: dict[st
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """End with a short message on anything that the user, not the code, has to fix."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a log file on Windows cannot hold every label
     try:
         yield
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except OutOfTime:
+        print(
+            "\nStopped before the time limit. To go on, run the same command again, without any --force. "
+            "Work is saved after each epoch, so the limit must allow for at least one.",
+            file=sys.stderr,
+        )
+        sys.exit(TRY_AGAIN)
     except KeyboardInterrupt:
         print("\nInterrupted. To resume, run the same command again, without any --force.", file=sys.stderr)
         sys.exit(130)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            sys.exit("Error: The disk is full. Free some space and rerun: finished work is kept.")
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            sys.exit(
+                "Error: The disk is full, or allows no larger file. Free some space and rerun: finished work is kept. "
+                "`earmark clean` lists what can go."
+            )
+        if error.errno == errno.ENOMEM:
+            sys.exit(NO_MEMORY)
         if error.filename is None:
             raise
         sys.exit(f"Error: {error.filename}: {error.strerror}. Check the path, and close any program that has it open.")
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(t in str(error) for t in OUT_OF_MEMORY):
             raise
-        sys.exit("Error: Out of memory. Free some and rerun to resume, or train with a lower BATCH_SIZE or WIDTH.")
+        sys.exit(NO_MEMORY)
 
 
 def _next_command(stage: str, scripts: dict[str, Script], flags: dict[str, str]) -> str:
@@ -83,17 +107,16 @@ def _checked_output(stage: str, settings: Settings) -> Path:
     source = Path(settings.resolved()["input_dir"]).expanduser()
     if stage == PREPROCESS and settings.output.resolve().is_relative_to(source.resolve()):
         raise UserError(f"{settings.output} is inside {source}, which is never written to. Set another --output-dir.")
-    if stage != PREPROCESS and not stage_manifest(settings.output, PREPROCESS).exists():
-        raise not_preprocessed(settings.output)
     return settings.output
 
 
 def _recipe_name(stage: str, settings: Settings, output: Path) -> str:
     """The recipe given, else that of the run which this stage continues."""
-    if stage == PREPROCESS or "recipe" in settings.flags:
+    earlier = None if stage == PREPROCESS else preprocessed(output)
+    if not earlier or "recipe" in settings.flags:
         return portable_name(settings.resolved().get("recipe", ""))
     pretrained = read_manifest(stage_manifest(output, PRETRAIN)) if stage > PRETRAIN else {}
-    return str((pretrained or read_manifest(stage_manifest(output, PREPROCESS)))["recipe"])
+    return str((pretrained or read_manifest(earlier))["recipe"])
 
 
 def _print_overrides(settings: Settings, names: list[str]) -> None:
@@ -104,16 +127,3 @@ def _print_overrides(settings: Settings, names: list[str]) -> None:
         by_source.setdefault(source, []).append(f"{name.upper()}={as_text(value)}")
     for source, changes in by_source.items():
         say(f"Set by {source}: {' '.join(changes)}")
-
-
-@contextmanager
-def _locked(output: Path) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    output.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(output / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise UserError(f"Another run is using {output}. Wait for it, or set another --output-dir.") from error
-    with held:
-        yield

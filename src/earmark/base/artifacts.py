@@ -1,18 +1,22 @@
-"""Atomic writes, manifests and fingerprints."""
+"""Atomic writes, locks, manifests and fingerprints."""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import xxhash
 
 from earmark.base.errors import UserError
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
 FORMAT = 1
+PARTIAL, LOCK = ".partial-", ".lock"
 Manifest = dict[str, Any]
 
 
@@ -20,7 +24,7 @@ Manifest = dict[str, Any]
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary path that replaces `path` once it is wholly on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{path.name}")
+    partial = path.with_name(PARTIAL + path.name)
     try:
         yield partial
         with partial.open("rb+") as written:
@@ -28,6 +32,24 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def lock(folder: Path) -> "BaseFileLock":
+    """The right to write to a folder. The system frees it when its holder dies."""
+    from filelock import FileLock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / LOCK)
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        if (folder / LOCK).exists():
+            with lock(folder).acquire(timeout=0):
+                pass
+    except TimeoutError:
+        return True
+    return False
 
 
 def write_text(path: Path, text: str) -> None:

@@ -21,3 +21,10 @@ def some(names: Iterable[object], limit: int = 3) -> str:
     texts = [str(name) for name in names]
     shown = ", ".join(texts[:limit])
     return shown if len(texts) <= limit else f"{shown} and {len(texts) - limit:,} more"
+
+
+def workers_keep_dying() -> UserError:
+    return UserError(
+        "Workers keep dying, most likely for lack of memory. Use fewer WORKERS, or a lower BATCH_SIZE or WIDTH. "
+        "Finished work is kept."
+    )

@@ -13,8 +13,9 @@ from earmark.base.settings import TYPES, as_text
 def accepted_names(stage: str, scripts: dict[str, Script]) -> list[str]:
     """A stage's own constants, and those that it borrows from another script."""
     machine = [field.name for field in fields(Machine)]
-    borrowed = {SELECT: list(scripts[PRETRAIN].constants), FINETUNE: machine, PREDICT: machine}
-    return list(dict.fromkeys([*scripts[stage].constants, "output_dir", "recipe", *borrowed.get(stage, [])]))
+    borrowed = {PREPROCESS: ["workers"], SELECT: list(scripts[PRETRAIN].constants), FINETUNE: machine, PREDICT: machine}
+    shared = ["output_dir", "recipe", "time_limit"]
+    return list(dict.fromkeys([*scripts[stage].constants, *shared, *borrowed.get(stage, [])]))
 
 
 def flag(name: str) -> str:

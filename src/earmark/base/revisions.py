@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from earmark.base.artifacts import fingerprint, read_manifest, write_manifest
+from earmark.base.artifacts import fingerprint, lock, read_manifest, write_manifest
 from earmark.base.console import say
 from earmark.base.scripts import PACKAGE
 
@@ -27,11 +27,16 @@ def source_fingerprint(*patterns: str) -> str:
 
 def revision(record: Path, source: str, probe: Callable[[], list[list[float]]], title: str) -> int:
     """The number of the revision that today's code behaves like. The first is 0."""
-    revisions = read_manifest(record).get("revisions", [])
-    for number, known in enumerate(revisions):
+    for number, known in enumerate(read_manifest(record).get("revisions", [])):
         if source in known["sources"]:
             return number
     values = [np.nan_to_num(part).tolist() for part in probe()]
+    with lock(record.parent):  # `earmark status` may be here too, beside a run
+        return _enter(record, source, values, title)
+
+
+def _enter(record: Path, source: str, values: list[list[float]], title: str) -> int:
+    revisions = read_manifest(record).get("revisions", [])
     number = next((n for n, known in enumerate(revisions) if _alike(known["probe"], values)), len(revisions))
     if number < len(revisions):
         say(f"The source has changed, but {title} computes the same on a probe, so stored results stay in use.")

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,12 +76,22 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
+def folded(text: str) -> str:
+    """What stays the same whatever the letter case, the way accents are encoded, or the width of the letters."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def loose(value: str) -> str:
+    """A label or other category, also without the full stop or the NULs that may trail it."""
+    return folded(value).rstrip(".\0") or value
+
+
 def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 
 def _plain(heading: str) -> str:
-    return re.sub(r"[\s_-]", "", heading.casefold())
+    return re.sub(r"[\s_-]", "", folded(heading))
 
 
 def _standardised(cells: list[str], standard: dict[str, str]) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from earmark.base.errors import UserError, suggest
-from earmark.base.tables import Table, unescaped
+from earmark.base.tables import Table, loose, unescaped
 from earmark.data.sources import AudioFolder, Source
 
 CURATED, NOISY, TEST = SPLITS = ("curated", "noisy", "test")
@@ -38,28 +38,29 @@ class Layout:
     metric: str = "lwlrap"
     sample_submission: str = ""  # its path
     name_column: str = "fname"  # its first heading
+    listing: str = ""  # a fingerprint of the clips as they were found, before any is dropped or corrected
 
 
 class Vocabulary:
-    """Turns label cells into classes, whatever their letter case."""
+    """Turns label cells into classes, whatever their letter case or encoding."""
 
     def __init__(self, classes: list[str], origin: object) -> None:
         if not 2 <= len(classes) <= MAX_CLASSES:
             raise UserError(f"{origin} gives {len(classes):,} classes. Give between 2 and {MAX_CLASSES:,}.")
         self.classes, self.origin = classes, origin
-        self._by_spelling = {name.casefold(): name for name in classes} | {name: name for name in classes}
+        self._by_spelling = {loose(name): name for name in classes} | {name: name for name in classes}
 
     @classmethod
     def from_cells(cls, cells: Iterable[str], origin: object) -> "Vocabulary":
         """The labels that occur, each in its commonest spelling."""
         spellings = Counter(sorted(label for cell in cells for label in _split(cell)))
-        classes = {label.casefold(): label for label, _ in reversed(spellings.most_common())}
+        classes = {loose(label): label for label, _ in reversed(spellings.most_common())}
         return cls([classes[key] for key in sorted(classes)], origin)
 
     def parse(self, cell: str, place: str) -> tuple[str, ...]:
         found = set()
-        for label in [cell] if cell.casefold() in self._by_spelling else _split(cell):
-            name = self._by_spelling.get(label, self._by_spelling.get(label.casefold()))
+        for label in [cell] if loose(cell) in self._by_spelling else _split(cell):
+            name = self._by_spelling.get(label, self._by_spelling.get(loose(label)))
             if name is None:
                 raise UserError(
                     f"{place} has the label {label}, which is not a class in {self.origin}. "
@@ -85,7 +86,7 @@ def clips_in(table: Table, split: str, audio: AudioFolder, vocabulary: Vocabular
             if split == TEST:
                 raise UserError(f"{place} names {fname} a second time. Delete one of the rows.")
             labels = tuple(sorted({*labels, *clips[source].labels}))
-        clips[source] = Clip(fname, split, source, labels, fold, group, device.lower(), usage=usage.lower())
+        clips[source] = Clip(fname, split, source, labels, fold, group, loose(device), usage=loose(usage))
     return list(clips.values())
 
 

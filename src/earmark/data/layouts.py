@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from earmark.base.artifacts import fingerprint
 from earmark.base.errors import UserError, some
 from earmark.base.tables import Table, read_table
 from earmark.data.clips import CURATED, EXTRAS, FNAME, LABELS, NOISY, TEST, Clip, Layout, Vocabulary, clips_in
@@ -11,6 +12,7 @@ from earmark.data.sources import AudioFolder
 from earmark.data.tau import read_tau
 
 SEARCH_DEPTH = 2
+SAMPLE_ROWS_CHECKED = 100
 TABLE_SUFFIXES = (".csv", ".tsv")
 
 
@@ -48,6 +50,11 @@ class Contents:
 
 
 def read_layout(root: Path, *, official_split: bool = False) -> Layout:
+    layout = _recognised(root, official_split=official_split)
+    return replace(layout, listing=fingerprint([(clip.split, clip.fname) for clip in layout.clips]))
+
+
+def _recognised(root: Path, *, official_split: bool) -> Layout:
     if not root.is_dir():
         raise UserError(f"The input folder {root} does not exist. Put the data there, or set --input-dir.")
     contents = Contents(root)
@@ -112,7 +119,17 @@ def _read_class_folders(contents: Contents) -> Layout:
 
 def _sample_submission(contents: Contents) -> Table | None:
     path = contents.table("sample_submission")
-    return read_table(path, FNAME) if path else None
+    if not path:
+        return None
+    sample = read_table(path, FNAME)
+    for line, row in zip(sample.lines[:SAMPLE_ROWS_CHECKED], sample.rows, strict=False):
+        for name, cell in zip(sample.header, row, strict=True):
+            if name not in ("fname", "") and cell and not any(map(str.isdigit, cell)):
+                raise UserError(
+                    f"{path}, line {line}, has the text {cell} under {name}. Each column after the file name must be "
+                    "a class, with numbers. Remove the others, or move the file away."
+                )
+    return sample
 
 
 def _vocabulary(contents: Contents, cells: list[str], origin: Path) -> Vocabulary:

@@ -53,8 +53,8 @@ class Pack:
             file.seek(self.size)
             for name, entry, frames in clips:
                 file.write(frames.data)
-                self.entries[name] = entry._replace(offset=self.frames, frames=len(frames))
-                self.frames += len(frames)
+                self.frames += len(frames)  # first, so that a commit after Ctrl-C indexes nothing past the end
+                self.entries[name] = entry._replace(offset=self.frames - len(frames), frames=len(frames))
 
     def commit(self) -> None:
         self.append([])

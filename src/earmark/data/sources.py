@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from earmark.base.errors import UserError
+from earmark.base.tables import folded
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".aac", ".webm", ".aif", ".aiff")
+MAX_ZIPPED_BYTES = 10**9  # such a file is read into memory whole
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Source:
         return f"{self.path}/{self.member}" if self.member else self.path
 
     def open(self) -> str | BinaryIO:
+        if self.member and _archive(self.path).getinfo(self.member).file_size > MAX_ZIPPED_BYTES:
+            raise UserError(f"{self} is over the limit of {MAX_ZIPPED_BYTES // 10**9} GB for a zipped file. Unzip it.")
         try:
             return io.BytesIO(_archive(self.path).read(self.member)) if self.member else self.path
         except RuntimeError as error:
@@ -29,12 +33,12 @@ class Source:
 
     def signature(self) -> list[int]:
         """Numbers that change whenever the content does, and cost no reading. A missing file has none."""
-        if self.member:
-            entry = _archive(self.path).getinfo(self.member)
-            return [entry.file_size, entry.CRC]
         try:
+            if self.member:
+                entry = _archive(self.path).getinfo(self.member)
+                return [entry.file_size, entry.CRC]
             status = os.stat(self.path)
-        except OSError:
+        except (OSError, KeyError):
             return []
         return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
@@ -66,7 +70,7 @@ class AudioFolder:
             for known in self.audio_files():
                 self._by_stem.setdefault(loose_parts(known)[-1], []).append(known)
         matches = [known for known in self._by_stem.get(loose_parts(name)[-1], []) if same_file(name, known)]
-        matches = [known for known in matches if known.casefold().endswith(name.casefold())] or matches
+        matches = [known for known in matches if folded(known).endswith(folded(name))] or matches
         if len(matches) > 1:
             raise UserError(f"{name} could be {matches[0]} or {matches[1]} in {self.root}. Give its full name.")
         return self.files[matches[0]] if matches else Source(str(self.root / name))
@@ -80,7 +84,7 @@ def same_file(first: str, second: str) -> bool:
 
 
 def loose_parts(name: str) -> list[str]:
-    stem, suffix = os.path.splitext(name := name.replace("\\", "/").casefold())
+    stem, suffix = os.path.splitext(name := folded(name.replace("\\", "/")))
     return (stem if suffix in AUDIO_SUFFIXES else name).removeprefix("./").split("/")
 
 

@@ -24,7 +24,9 @@ def read_tau(meta: Path, setups: list[Path], *, official_split: bool) -> Layout:
 
     def listed(path: Path, folder: AudioFolder) -> list[Clip]:
         tables.append(path)
-        return clips_in(read_table(path, FNAME), TEST, folder, vocabulary)
+        if not (clips := clips_in(read_table(path, FNAME), TEST, folder, vocabulary)):
+            raise UserError(f"{path} lists no clips. Restore it from the data set's download.")
+        return clips
 
     def part(name: str) -> list[Clip]:
         path = meta.parent / "evaluation_setup" / name

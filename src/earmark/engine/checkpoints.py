@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ def save_tensors(path: Path, tensors: Tensors, facts: dict[str, Any]) -> None:
         try:
             save_file(plain, partial, {"earmark": json.dumps({"format": FORMAT, **facts})})
         except SafetensorError as error:
-            raise OSError(errno.ENOSPC if "No space" in str(error) else errno.EIO, str(error), str(path)) from error
+            number = re.search(r"os error (\d+)", str(error))
+            raise OSError(int(number[1]) if number else errno.EIO, str(error), str(path)) from error
 
 
 def load_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:

@@ -3,34 +3,43 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from earmark.base.arrays import Array
+from earmark.base.artifacts import lock, read_manifest, write_manifest
 from earmark.base.config import Machine
 from earmark.base.console import count, duration, progress, say
+from earmark.engine.line import News, Tell
+from earmark.engine.scoring import output_of
 from earmark.engine.teaching import noisy_targets
 from earmark.engine.units import Unit
 
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-    from earmark.engine.runtime import Runtime
-
 LONG_RUN_SECONDS = 12 * 3_600
 
 
+@dataclass(frozen=True)
+class _Job:
+    unit: Unit
+    architecture_crops: int  # of all the run's units that could share its compiled code
+
+
 def train(units: list[Unit], machine: Machine) -> None:
-    ordered = in_training_order(units)
+    if not (ordered := in_training_order(units)):
+        return
+    _record_latest(ordered)
     if machine.force:
         for unit in units:  # not what they build on
             unit.manifest_path.unlink(missing_ok=True)
             shutil.rmtree(unit.folder, ignore_errors=True)
-    if not all(unit.done for unit in ordered):
-        _train_all(ordered, machine)
-    elif ordered:
+    if all(unit.done for unit in ordered):
         say("Already trained with these settings and data. --force trains again.")
+    else:
+        _train_all(ordered, machine)
 
 
 def in_training_order(units: Iterable[Unit]) -> list[Unit]:
@@ -42,42 +51,83 @@ def in_training_order(units: Iterable[Unit]) -> list[Unit]:
     return list(ordered.values())
 
 
+def latest_units(output: Path) -> dict[str, str]:
+    """For each `unit_slot`, the folder within `output` that a stage last asked for, finished or not."""
+    return dict(read_manifest(output / "models" / "latest.json").get("units", {}))
+
+
+def unit_slot(name: str, fold: int, *, tuned: bool) -> str:
+    return f"{name}/{fold}" + "/tuned" * tuned
+
+
+def _record_latest(units: list[Unit]) -> None:
+    output = output_of(units[0])
+    asked = {unit_slot(u.name, u.fold, tuned=bool(u.tuning)): u.folder.relative_to(output).as_posix() for u in units}
+    write_manifest(output / "models" / "latest.json", {"units": latest_units(output) | asked})
+
+
 def _train_all(units: list[Unit], machine: Machine) -> None:
-    from earmark.engine.cost import compiling_pays, training_seconds
+    from earmark.engine.jobs import run_jobs
+
+    pending = [unit for unit in units if not unit.done]
+    _announce(pending, machine)
+    crops: Counter[str] = Counter()
+    for unit in units:  # finished ones count too, so that a resumed run compiles what an undisturbed one would
+        crops[unit.blueprint.architecture] += unit.crops
+    with progress("training", sum(unit.crops for unit in pending) + 0.4, "crops") as bar:
+        while pending:
+            waiting = {unit.folder for unit in pending}
+            ready = [unit for unit in pending if not any(parent.folder in waiting for parent in unit.parents)]
+            jobs = [_Job(unit, crops[unit.blueprint.architecture]) for unit in ready]
+            run_jobs(_train_one, jobs, machine, output_of(units[0]), partial(_show, bar))
+            pending = [unit for unit in pending if unit not in ready]
+
+
+def _announce(pending: list[Unit], machine: Machine) -> None:
+    from earmark.engine.cost import training_seconds
+    from earmark.engine.jobs import choose_workers
     from earmark.engine.runtime import choose_runtime
 
-    runtime, pending = choose_runtime(machine), [unit for unit in units if not unit.done]
+    if not (workers := choose_workers(machine)).here:
+        say(f"Training {count(len(pending), 'fold')} on {workers}.")
+        return
+    runtime = choose_runtime(machine)
     say(f"Training {count(len(pending), 'fold')} on {runtime}.")
     if (seconds := sum(training_seconds(unit.blueprint, unit.crops, runtime) for unit in pending)) > LONG_RUN_SECONDS:
         say(
             f"This will take about {duration(seconds)} on this machine. For a good model far sooner, press "
             "Ctrl-C and run all stages with --recipe=quick. To try one fold, add --folds=0."
         )
-    crops: Counter[str] = Counter()
-    for unit in units:  # finished ones count too, so that a resumed run compiles what an undisturbed one would
-        crops[unit.blueprint.architecture] += unit.crops
-    with progress("training", sum(unit.crops for unit in pending) + 0.4, "crops") as bar:
-        for unit in pending:
-            pays = compiling_pays(unit.blueprint, crops[unit.blueprint.architecture], runtime)
-            compiling = machine.compile == "on" or (machine.compile == "auto" and pays)
-            _train_one(unit, noisy_targets(unit, machine), replace(runtime, compile=compiling), bar)
 
 
-def _train_one(unit: Unit, targets: Array, runtime: "Runtime", bar: "tqdm[Any]") -> None:
+def _show(bar: "tqdm[Any]", news: News) -> None:
+    # A job that is run again, after its worker died, counts some of its work twice.
+    bar.total = max((bar.total or 0) - news.spared, bar.n + news.done)
+    bar.update(news.done)
+    if news.text:
+        left = (bar.total - bar.n) * bar.format_dict["elapsed"] / max(bar.n, 1)
+        say(news.text + f", {duration(max(left, 0))} left" * news.timed)
+
+
+def _train_one(job: _Job, machine: Machine, tell: Tell) -> None:
+    from earmark.engine.cost import compiling_pays
+    from earmark.engine.runtime import choose_runtime
     from earmark.engine.training import Epoch, Training
 
     def report(figures: Epoch) -> None:
         score = f"  {unit.metric} {figures['score']:.4f}" if "score" in figures else ""
-        left = ((bar.total or 0) - bar.n) * bar.format_dict["elapsed"] / max(bar.n, 1)
-        say(
-            f"{unit.title}  epoch {figures['epoch']:.0f}/{unit.epochs}  loss {figures['loss']:.3f}{score}  "
-            f"lr {figures['rate']:.1e}  {duration(figures['seconds'])}, {duration(max(left, 0))} left"
-        )
+        text = f"{unit.title}  epoch {figures['epoch']:.0f}/{unit.epochs}  loss {figures['loss']:.3f}{score}  "
+        tell(News(text=f"{text}lr {figures['rate']:.1e}  {duration(figures['seconds'])}", timed=True))
 
-    training = Training(unit, targets, runtime)
-    history, clips = training.progress.history, unit.crops / unit.epochs
-    if history:
-        say(f"{unit.title} resumes after epoch {len(history)}.")
-    bar.total = (bar.total or 0) - clips * len(history)
-    training.run(lambda share: bar.update(share * clips), report)
-    bar.total -= clips * (unit.epochs - len(history))
+    unit, runtime = job.unit, choose_runtime(machine)
+    with lock(unit.folder):  # a worker of a killed run, or one that its cluster gave up on, may still be here
+        if unit.done:
+            return
+        pays = compiling_pays(unit.blueprint, job.architecture_crops, runtime)
+        runtime = replace(runtime, compile=machine.compile == "on" or (machine.compile == "auto" and pays))
+        training = Training(unit, noisy_targets(unit, machine), runtime)
+        history, clips = training.progress.history, unit.crops / unit.epochs
+        if history:
+            tell(News(spared=clips * len(history), text=f"{unit.title} resumes after epoch {len(history)}."))
+        training.run(lambda share: tell(News(share * clips)), report)
+        tell(News(spared=clips * (unit.epochs - len(history))))

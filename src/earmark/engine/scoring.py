@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from earmark.base.arrays import Array, load_arrays, save_arrays
-from earmark.base.artifacts import fingerprint
+from earmark.base.artifacts import fingerprint, lock
 from earmark.base.config import Machine
 from earmark.base.console import progress
 from earmark.base.revisions import source_fingerprint
 from earmark.data.examples import Examples
+from earmark.engine.line import News, Tell
 from earmark.engine.units import Unit
 
 INFERENCE_SOURCE = ("engine/inference.py", "methods/windows.py", "methods/losses.py", "models/*.py")
@@ -44,23 +45,41 @@ def scores_for(requests: Sequence[Request], machine: Machine, title: str) -> lis
 
 
 def _compute(pending: dict[Path, Request], machine: Machine, title: str) -> None:
+    from earmark.engine.jobs import run_jobs
+
+    by_unit: dict[Path, dict[Path, Request]] = {}
+    for path, request in pending.items():
+        by_unit.setdefault(request.unit.folder, {})[path] = request
+    total = sum(len(request.examples) * len(request.unit.weight_files(request.weights)) for request in pending.values())
+    with progress(title, total + 0.4, "clips") as bar:  # shares of a clip do not add up exactly
+
+        def hear(news: News) -> None:
+            bar.update(min(news.done, total - bar.n))  # a job that is run again counts twice
+
+        run_jobs(_score_unit, list(by_unit.values()), machine, output_of(next(iter(pending.values())).unit), hear)
+
+
+def _score_unit(requests: dict[Path, Request], machine: Machine, tell: Tell) -> None:
     from earmark.data.batches import Spectrograms
     from earmark.engine.checkpoints import load_network
     from earmark.engine.inference import Predictor
     from earmark.engine.runtime import choose_runtime
 
-    runtime = choose_runtime(machine)
-    total = sum(len(request.examples) * len(request.unit.weight_files(request.weights)) for request in pending.values())
-    loaded, predictor = None, None
-    with progress(title, total + 0.4, "clips") as bar:  # shares of a clip do not add up exactly
-        for path, request in pending.items():
-            clips, files = (
-                Spectrograms.open(request.examples, runtime.device),
-                request.unit.weight_files(request.weights),
-            )
-            scores = np.zeros(request.examples.truth.shape)
+    runtime, loaded, predictor = choose_runtime(machine), None, None
+    for path, request in requests.items():
+        with lock(path.parent):  # two students may ask one teacher at once
+            if path.exists():
+                continue
+            clips = Spectrograms.open(request.examples, runtime.device)
+            files, scores = request.unit.weight_files(request.weights), np.zeros(request.examples.truth.shape)
             for file in files if len(clips) else []:
                 if predictor is None or file != loaded:
                     loaded, predictor = file, Predictor(load_network(file), runtime)
-                scores += predictor(clips, chunks=request.chunks, exact=request.exact, advance=bar.update).scores
+                scores += predictor(
+                    clips, chunks=request.chunks, exact=request.exact, advance=lambda done: tell(News(done))
+                ).scores
             save_arrays(path, {"scores": (scores / len(files)).astype(np.float32)})
+
+
+def output_of(unit: Unit) -> Path:
+    return unit.folder.parents[2 if unit.tuning else 1]

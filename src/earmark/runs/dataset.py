@@ -18,15 +18,14 @@ from earmark.data.clips import CURATED, NOISY, SPLITS, TEST
 from earmark.data.examples import Examples
 from earmark.data.packs import Pack
 from earmark.data.store import store_key
-from earmark.runs.folder import not_preprocessed, stage_manifest
+from earmark.runs.corrections import require_applied
+from earmark.runs.folder import preprocessed
 
 
 class Dataset:
     def __init__(self, output: Path) -> None:
         self.output = output
-        self.manifest = read_manifest(stage_manifest(output, PREPROCESS))
-        if not self.manifest:
-            raise not_preprocessed(output)
+        self.manifest = read_manifest(preprocessed(output))
         self.classes: tuple[str, ...] = tuple(self.manifest["classes"])
         self.metric: str = self.manifest["metric"]
         self.n_folds: int = self.manifest["n_folds"]
@@ -40,11 +39,15 @@ class Dataset:
     def current(cls, settings: Settings) -> "Dataset":
         """The data set, unless the input tables or the recipe's features have changed since stage 00."""
         dataset = cls(settings.output)
-        for name, known in dataset.manifest["tables"].items():
-            if Path(name).is_file() and file_fingerprint(Path(name)) != known:
-                raise UserError(f"{name} has changed since it was preprocessed. Run {PREPROCESS} again.")
+        dataset.check_tables()
         _check_recipe(settings, dataset.manifest)
         return dataset
+
+    def check_tables(self) -> None:
+        for name, known in self.manifest["tables"].items():
+            if Path(name).is_file() and file_fingerprint(Path(name)) != known:
+                raise UserError(f"{name} has changed since it was preprocessed. Run {PREPROCESS} again.")
+        require_applied(self.manifest)
 
     def folds(self, split: str = CURATED) -> Array:
         """Each clip's fold. A noisy clip has one only if it shares its sound or group with a curated clip."""

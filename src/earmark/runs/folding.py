@@ -10,6 +10,7 @@ from earmark.base.artifacts import fingerprint, read_manifest, write_manifest
 from earmark.base.config import Data
 from earmark.base.console import count, say
 from earmark.base.errors import UserError
+from earmark.base.tables import loose
 from earmark.data.clips import CURATED
 from earmark.data.tau import TRAIN_ONLY
 from earmark.methods.folds import NO_FOLD, assign_folds, link_groups
@@ -17,7 +18,7 @@ from earmark.methods.folds import NO_FOLD, assign_folds, link_groups
 
 def folds_for(clips: pd.DataFrame, truth: Array, config: Data, output: Path) -> tuple[Array, int]:
     """The fold of each usable curated or noisy clip, and the number of folds."""
-    groups = link_groups(clips.group.str.casefold().tolist(), clips.audio.tolist())
+    groups = link_groups(clips.group.map(loose).tolist(), clips.audio.tolist())
     is_curated = (clips.split == CURATED).to_numpy()
     curated, curated_groups = clips[is_curated], np.unique(groups[is_curated], return_inverse=True)[1]
     if copies := int(curated.audio.duplicated().sum()):
@@ -41,7 +42,7 @@ def folds_for(clips: pd.DataFrame, truth: Array, config: Data, output: Path) -> 
 
 
 def _from_column(curated: pd.DataFrame, truth: Array, groups: Array, config: Data) -> tuple[Array, int]:
-    written = curated.fold.str.casefold().where(curated.fold != "")
+    written = curated.fold.map(loose).where(curated.fold != "")
     numbers = pd.to_numeric(written.str.replace(",", "."), errors="coerce")
     given, names = pd.factorize(numbers if numbers.count() == written.count() else written, sort=True)
     if len(names) < 2:

@@ -8,7 +8,7 @@ import numpy as np
 from earmark.base.arrays import Array
 from earmark.base.errors import UserError, some
 from earmark.base.scripts import PREDICT, PREPROCESS
-from earmark.base.tables import read_table
+from earmark.base.tables import folded, read_table
 from earmark.data.clips import FNAME
 
 
@@ -37,16 +37,20 @@ def read_scores(path: Path, names: Sequence[str], classes: Sequence[str]) -> Arr
     scores = np.empty((len(rows), len(columns)), np.float32)
     for index, row in enumerate(rows):
         cells = [table.rows[row][column].replace(",", ".") for column in columns]
-        try:
-            scores[index] = [float(cell) for cell in cells]
-        except ValueError:
-            scores[index] = np.nan
-        if not ((scores[index] >= 0) & (scores[index] <= 1)).all():
+        scores[index] = [_number(cell) for cell in cells]
+        if len(wrong := np.flatnonzero(~((scores[index] >= 0) & (scores[index] <= 1)))):
             raise UserError(
-                f"{path}, line {table.lines[row]}, has a score that is not a number from 0 to 1. "
-                "Save probabilities, not logits or percentages."
+                f"{path}, line {table.lines[row]}, has a score that is not a number from 0 to 1: "
+                f"{cells[wrong[0]]!r} for {classes[wrong[0]]}. Give a probability, not a logit or a percentage."
             )
     return scores
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return np.nan
 
 
 def _positions(path: Path, kind: str, wanted: Sequence[str], found: Sequence[str]) -> list[int]:
@@ -54,12 +58,12 @@ def _positions(path: Path, kind: str, wanted: Sequence[str], found: Sequence[str
     if kind == "row" and len(exact) < len(found):
         twice = next(name for index, name in enumerate(found) if exact[name] != index)
         raise UserError(f"{path} has two rows for {twice}. Keep one.")
-    loose = {name.casefold(): index for name, index in exact.items()}
-    if missing := [name for name in wanted if name.casefold() not in loose]:
+    loose = {folded(name): index for name, index in exact.items()}
+    if missing := [name for name in wanted if folded(name) not in loose]:
         raise UserError(
             f"{path} has no {kind} for {some(missing)}. It must cover the same clips and classes as this run."
         )
-    return [exact.get(name, loose[name.casefold()]) for name in wanted]
+    return [exact.get(name, loose[folded(name)]) for name in wanted]
 
 
 def _quoted(text: str) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
-from earmark.base.artifacts import file_fingerprint, fingerprint, read_manifest, write_manifest
+from earmark.base.arrays import is_whole
+from earmark.base.artifacts import damaged, file_fingerprint, fingerprint, read_manifest, write_manifest
 from earmark.base.config import FineTune, Model, Predict
-from earmark.base.errors import UserError
+from earmark.base.errors import UserError, some
 from earmark.base.scripts import FINETUNE, PRETRAIN
 from earmark.base.settings import Settings
 from earmark.engine.scoring import Request
@@ -19,6 +20,10 @@ from earmark.runs.planner import Planner
 from earmark.runs.selections import kept_clips
 
 Rows = dict[str, list[Unit]]
+
+
+class UnfinishedError(UserError):
+    """Work that is current as far as it goes."""
 
 
 def stored_planner(dataset: Dataset, models: dict[str, Model]) -> Planner:
@@ -98,7 +103,9 @@ def trainings_fingerprint(units: list[Unit]) -> str:
 
 
 def _require_done(units: list[Unit], script: str) -> list[Unit]:
-    for unit in units:
-        if not unit.done:
-            raise UserError(f"{unit.title} has not finished training. Run {script} again; it resumes.")
+    if waiting := [unit.title for unit in units if not unit.done]:
+        raise UnfinishedError(f"Training has not finished for {some(waiting)}. Run {script} again; it resumes.")
+    for unit in units:  # now, or stored scores would hide the damage until the bundle is opened
+        if not all(map(is_whole, unit.folder.glob("[!.]*.safetensors"))):
+            raise damaged(unit.folder)
     return units

@@ -6,18 +6,19 @@ from pathlib import Path
 import pandas as pd
 
 from earmark.base.artifacts import file_fingerprint, write_manifest
-from earmark.base.config import Data, Features
+from earmark.base.config import Data, Features, Machine
 from earmark.base.console import count, duration, say
 from earmark.base.errors import UserError, some
 from earmark.base.recipes import portable_name
 from earmark.base.scripts import PREPROCESS
 from earmark.base.settings import Settings
 from earmark.base.tables import write_sheet
+from earmark.base.workers import Workers, named_workers
 from earmark.data.clips import CURATED, SPLITS, TEST, Layout
 from earmark.data.layouts import read_layout
 from earmark.data.packs import Entry
 from earmark.data.sources import loose_parts, same_file
-from earmark.data.store import store_key, update_pack
+from earmark.data.store import Wanted, store_key, update_packs, workers_for
 from earmark.methods.folds import NO_FOLD
 from earmark.runs.dataset import truth_matrix
 from earmark.runs.folder import stage_manifest
@@ -53,17 +54,15 @@ def read_input(settings: Settings) -> Layout:
 
 def cache_features(settings: Settings, layout: Layout) -> pd.DataFrame:
     """Compute what is missing of every feature set, and return the clip table."""
-    entries: dict[tuple[str, str], Entry] = {}
-    for name, (key, features) in _feature_sets(settings).items():
-        computed, size = 0, 0
-        for split in SPLITS:
-            sources = {clip.fname: clip.source for clip in layout.clips if clip.split == split}
-            pack, new = update_pack(settings.output / "features" / key / f"{split}.json", sources, features)
-            computed, size = computed + new, size + pack.size
+    wanted = [Wanted(clip.split, clip.fname, clip.source, clip.source.signature()) for clip in layout.clips]
+    named, entries = named_workers(settings.get(Machine).workers), dict[tuple[str, str], Entry]()
+    for name, (key, features) in _feature_sets(settings, named or workers_for(wanted)).items():
+        packs, computed = update_packs(settings.output / "features" / key, SPLITS, wanted, features, named)
+        for split, pack in packs.items():
             entries |= {
                 (split, fname): e for fname, e in pack.entries.items() if e.problem or (split, fname) not in entries
             }
-        cached = len(entries) - computed
+        cached, size = len(entries) - computed, sum(pack.size for pack in packs.values())
         say(f"Features {name}: {computed:,} clips computed, {cached:,} already cached, {size / 1e6:,.0f} MB.")
     found = [entries[clip.split, clip.fname] for clip in layout.clips]
     return pd.DataFrame(
@@ -115,6 +114,7 @@ def save(settings: Settings, layout: Layout, clips: pd.DataFrame) -> None:
         "settings": {name: values[name] for name in sorted(own)},
         "set_by": {"recipe": sorted(own & set(settings.recipe)), "flags": sorted(settings.flags)},
         "feature_rows": values["feature_sets"],
+        "input": {"folder": str(Path(values["input_dir"]).expanduser().resolve()), "listing": layout.listing},
         "tables": {str(path): file_fingerprint(path) for path in layout.tables},
         "feature_sets": {name: {"key": key, "settings": asdict(features)} for name, (key, features) in sets.items()},
         "classes": layout.classes,
@@ -129,10 +129,11 @@ def save(settings: Settings, layout: Layout, clips: pd.DataFrame) -> None:
     say(f"{duration(clips.seconds.sum())} of audio. Clips a fold: {', '.join(map(str, sizes))}.")
 
 
-def _feature_sets(settings: Settings) -> dict[str, tuple[str, Features]]:
+def _feature_sets(settings: Settings, workers: Workers | None = None) -> dict[str, tuple[str, Features]]:
     configs = {
         name: settings.get(Features, settings.row("feature_sets", name)) for name in settings.get(Data).feature_sets
     }
     if not configs:
         raise UserError('FEATURE_SETS is empty. Give it a row, such as "default": {}.')
-    return {name: (store_key(settings.output / "features", config), config) for name, config in configs.items()}
+    root = settings.output / "features"
+    return {name: (store_key(root, config, workers), config) for name, config in configs.items()}
