@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+import weakref
 
 import numpy as np
 import onnxruntime
@@ -28,6 +29,7 @@ from earmark.data import audio
 from earmark.deploy import scorer
 from earmark.deploy.export import kaggle
 from earmark.deploy.export.onnx_features import features_model
+from earmark.deploy.featurising import Batch
 from earmark.launch import run_stages
 from earmark.methods.spectrogram import spectrogram
 
@@ -182,6 +184,16 @@ def test_a_timeline_holds_each_windows_own_tags(tagger, competition, tmp_path, m
     assert raven.Selection.tolist() == list(range(1, len(events) + 1))
     assert raven.Annotation.tolist() == events.label.tolist()
     np.testing.assert_allclose(raven[["Begin Time (s)", "End Time (s)"]], events[["start", "end"]], atol=1e-3)
+
+
+def test_a_batch_keeps_no_array_of_any_clip():
+    """Each would pin the freed audio around it in the allocator: 2 GB over ten hours."""
+    batch, frames = Batch([config := features(n_mels=4)]), np.arange(12, dtype=np.float16).reshape(3, 1, 4)
+    expected, kept = frames.tolist(), weakref.ref(frames.base)
+    batch.add({config: frames})
+    del frames
+    assert kept() is None
+    assert batch.spectrograms(config, torch.device("cpu")).frames.tolist() == expected
 
 
 def test_a_timeline_streams(tagger, tmp_path, monkeypatch):

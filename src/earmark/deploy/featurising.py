@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from earmark.base.arrays import Array
 from earmark.base.config import Features
 from earmark.data.audio import BadAudioError, conform, read_audio
+from earmark.data.batches import Spectrograms
 from earmark.data.sources import Source
 from earmark.methods.spectrogram import spectrogram
 
@@ -26,35 +28,67 @@ class Samples(NamedTuple):
 Sound = Source | Samples
 
 
-def featurise(sounds: Iterable[Sound], configs: Sequence[Features], limit: int) -> Iterator[list[Frames | str]]:
-    """Batches of about `limit` bytes, in order. In place of a clip that cannot be read stands the reason."""
+class Batch:
+    """Frames go end to end as they arrive. An array kept for each clip would pin the freed audio around it."""
+
+    def __init__(self, configs: Sequence[Features]) -> None:
+        self.problems: list[str] = []  # for each sound, why it could not be read, if it could not
+        self._frames = {config: bytearray() for config in configs}
+        self._lengths: dict[Features, list[int]] = {config: [] for config in configs}
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._frames.values()))
+
+    def add(self, clip: Frames | str) -> None:
+        self.problems.append(clip if isinstance(clip, str) else "")
+        for config, frames in () if isinstance(clip, str) else clip.items():
+            self._frames[config] += frames.tobytes()
+            self._lengths[config].append(len(frames))
+
+    def spectrograms(self, config: Features, device: torch.device) -> Spectrograms:
+        frames = torch.frombuffer(self._frames[config], dtype=torch.float16).view(-1, config.channels, config.n_mels)
+        lengths = torch.tensor(self._lengths[config], device=device)
+        return Spectrograms(frames.to(device), lengths.cumsum(0) - lengths, lengths, device)
+
+
+def featurise(sounds: Iterable[Sound], configs: Sequence[Features], limit: int) -> Iterator[Batch]:
+    """Batches of about `limit` bytes, in order."""
     remaining, threads = iter(sounds), torch.get_num_threads()
     while True:
-        # Clips run side by side, so each keeps to one thread. Between batches the networks get all of them back.
-        torch.set_num_threads(1)
-        try:
-            with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
-                batch = _next_batch(remaining, configs, limit, pool, ahead=2 * threads)
-        finally:
-            torch.set_num_threads(threads)
-        if not batch:
+        with _one_thread_each() as pool:
+            batch = _next_batch(remaining, configs, limit, pool, ahead=2 * threads)
+        if not batch.problems:
             return
         yield batch
 
 
+@contextmanager
+def _one_thread_each() -> Iterator[ThreadPoolExecutor]:
+    """A pool for tasks that run side by side. Meanwhile, no library spreads a task over the cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with _libraries().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(threads)
+
+
 def _next_batch(
     sounds: Iterator[Sound], configs: Sequence[Features], limit: int, pool: ThreadPoolExecutor, ahead: int
-) -> list[Frames | str]:
-    batch, size = [], 0
+) -> Batch:
+    batch = Batch(configs)
     running: deque[Future[Frames | str]] = deque()
     for sound in sounds:
         running.append(pool.submit(_frames, sound, configs))
         if len(running) > ahead:
-            batch.append(clip := running.popleft().result())
-            size += 0 if isinstance(clip, str) else sum(frames.nbytes for frames in clip.values())
-            if size >= limit:
+            batch.add(running.popleft().result())
+            if batch.size >= limit:
                 break
-    return batch + [future.result() for future in running]
+    for future in running:
+        batch.add(future.result())
+    return batch
 
 
 def _frames(sound: Sound, configs: Sequence[Features]) -> Frames | str:
