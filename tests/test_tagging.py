@@ -111,12 +111,13 @@ def test_arrays_in_any_usual_form_score_as_their_file(tagger, tmp_path):
 
 def test_bad_clips_keep_their_rows_in_python(tagger, competition):
     good = next((competition / "test").iterdir())
-    clips = [np.full(9, np.nan), "missing.wav", good, np.zeros(0), np.zeros(1)]
+    clips = [np.full(9, np.nan), "missing.wav", good, np.zeros(0), np.zeros(1), "caf\udce9.wav"]
     for method in (tagger.tag, tagger.embed):
         with pytest.warns(UserWarning, match="cannot be tagged"):
             table = method(clips, 16_000)
-        assert table.notna().all(axis=1).tolist() == [False, False, True, False, True]
-        assert list(table.attrs["problems"]) == [0, "missing.wav", 3]
+        assert table.notna().all(axis=1).tolist() == [False, False, True, False, True, False]
+        assert list(table.attrs["problems"]) == [0, "missing.wav", 3, "caf\udce9.wav"]
+        assert "rename it" in table.attrs["problems"]["caf\udce9.wav"]
         np.testing.assert_allclose(table.iloc[2], method(good).iloc[0], atol=1e-4)
 
 
@@ -184,6 +185,14 @@ def test_a_timeline_holds_each_windows_own_tags(tagger, competition, tmp_path, m
     assert raven.Selection.tolist() == list(range(1, len(events) + 1))
     assert raven.Annotation.tolist() == events.label.tolist()
     np.testing.assert_allclose(raven[["Begin Time (s)", "End Time (s)"]], events[["start", "end"]], atol=1e-3)
+
+
+def test_a_damaged_recording_keeps_its_timeline_up_to_the_damage(tagger, tmp_path):
+    write_noise(path := tmp_path / "cut.flac", seed=0, seconds=4)
+    whole = tagger.timeline(path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.warns(UserWarning, match=r"only in part: from [12]\.\d s on"):
+        pd.testing.assert_frame_equal(tagger.timeline(path)[:4], whole[:4], atol=1e-3)
 
 
 def test_a_batch_keeps_no_array_of_any_clip():

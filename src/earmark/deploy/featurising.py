@@ -91,9 +91,18 @@ def _next_batch(
     return batch
 
 
+def with_valid_name(source: Source) -> Source:
+    """Neither soundfile nor a table can take a name in some older encoding."""
+    try:
+        source.path.encode()
+    except UnicodeEncodeError as error:
+        raise BadAudioError("its name is not UTF-8 text; rename it") from error
+    return source
+
+
 def _frames(sound: Sound, configs: Sequence[Features]) -> Frames | str:
     try:
-        samples, rate = read_audio(sound) if isinstance(sound, Source) else sound
+        samples, rate = read_audio(with_valid_name(sound)) if isinstance(sound, Source) else sound
     except BadAudioError as error:
         return str(error)
     return {config: spectrogram(conform(samples, rate, config), config) for config in configs}

@@ -69,6 +69,8 @@ class Tagger:
             found = scan(self._scorer, sounds[0], *window_and_step(self._scorer, window, step))
         except BadAudioError as error:
             raise UserError(f"{name} cannot be tagged: {error}.") from error
+        if found.problem:
+            warnings.warn(f"{name} is tagged only in part: {found.problem}.", stacklevel=2)
         index = pd.MultiIndex.from_arrays([found.times[:-1], found.times[1:]], names=["start", "end"])
         return pd.DataFrame(found.scores, index, self.classes)
 

@@ -60,6 +60,8 @@ def tag_timelines(
         except BadAudioError as error:
             problems[name] = str(error)
             continue
+        if timeline.problem:
+            problems[name] = timeline.problem
         events = find_events(timeline.times, timeline.scores, thresholds)
         if layout == "csv":
             sheets.append(csv_rows(name, events, classes))

@@ -11,7 +11,7 @@ from earmark.base.arrays import Array
 from earmark.base.errors import UserError
 from earmark.data.audio import BadAudioError, stream_audio
 from earmark.data.sources import Source
-from earmark.deploy.featurising import Samples, Sound
+from earmark.deploy.featurising import Samples, Sound, with_valid_name
 from earmark.deploy.scorer import Advance, Scorer
 from earmark.methods.events import boundaries, sliding_windows
 
@@ -24,6 +24,7 @@ class Timeline:
     times: Array  # [steps + 1] seconds
     scores: Array  # [steps, classes] probabilities
     rate: int
+    problem: str  # why it ends before the recording does, if it does
 
 
 def window_and_step(scorer: Scorer, window: float | None, step: float | None) -> tuple[float, float]:
@@ -40,18 +41,22 @@ def window_and_step(scorer: Scorer, window: float | None, step: float | None) ->
 
 def scan(scorer: Scorer, sound: Sound, window: float, step: float, advance: Advance = lambda _: None) -> Timeline:
     """`advance` is told the seconds that have been read."""
-    stream = stream_audio(sound) if isinstance(sound, Source) else iter([sound])
+    stream = stream_audio(with_valid_name(sound)) if isinstance(sound, Source) else iter([sound])
     first, rate = next(stream, (None, 0))
     if first is None:
         raise BadAudioError("it holds no samples")
-    spans, silent = [], []
+    spans, silent, problem = [], [], ""
 
     def blocks() -> Iterator[Array]:
-        for block, block_rate in chain([(first, rate)], stream):
-            if (block_rate, block.shape[1]) != (rate, first.shape[1]):
-                raise BadAudioError("its sample rate or its channels change part of the way through")
-            advance(len(block) / rate)
-            yield block
+        nonlocal problem
+        try:
+            for block, block_rate in chain([(first, rate)], stream):
+                if (block_rate, block.shape[1]) != (rate, first.shape[1]):
+                    raise BadAudioError("its sample rate or its channels change")
+                advance(len(block) / rate)
+                yield block
+        except BadAudioError as error:  # a recorder that lost power must not cost the hours before that
+            problem = str(error)
 
     def windows() -> Iterator[Samples]:
         for start, samples in sliding_windows(blocks(), math.ceil(window * rate), math.ceil(step * rate)):
@@ -61,4 +66,5 @@ def scan(scorer: Scorer, sound: Sound, window: float, step: float, advance: Adva
 
     scores = scorer.bundle.calibration(scorer.scores(windows()).values)
     scores[silent] = 0
-    return Timeline(boundaries(np.array(spans) / rate), scores, rate)
+    times = boundaries(np.array(spans) / rate)
+    return Timeline(times, scores, rate, problem and f"from {times[-1]:.1f} s on, {problem}")
