@@ -192,6 +192,9 @@ def test_input_past_a_limit_is_refused(folder, monkeypatch):
         file.truncate(500_000_001)
     with pytest.raises(UserError, match="larger than the limit of 500 MB"):
         read_layout(folder)
+    (folder / "train_curated.csv").write_text("a,b\n" * 5_000_001)
+    with pytest.raises(UserError, match="longer than the limit of 5,000,000 lines"):
+        read_layout(folder)
     with zipfile.ZipFile(folder / "a.zip", "w") as archive:
         archive.writestr("a.wav", bytes(11))
     monkeypatch.setattr("earmark.data.sources.MAX_ZIPPED_BYTES", 10)

@@ -12,7 +12,7 @@ from earmark.base.artifacts import write_text
 from earmark.base.errors import UserError
 
 SEPARATORS = ",\t;|"
-MAX_BYTES = 500_000_000
+MAX_BYTES, MAX_LINES = 500_000_000, 5_000_000
 MAX_TITLE_LINES = 50
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Spellings = Mapping[str, Sequence[str]]  # a column's name, and the other headings that mean it
@@ -54,8 +54,11 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path} does not exist. Check the path, or put the file there.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB for a table. Split the data.")
+    content = path.read_bytes()
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_LINES:
+        raise UserError(f"{path} is longer than the limit of {MAX_LINES:,} lines for a table. Split the data.")
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
 
