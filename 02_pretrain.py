@@ -30,14 +30,17 @@ CURATED = True  # train on the curated clips
 SELECTION = ""  # and on the noisy clips of this row of SELECTIONS in 01
 INIT_FROM = ""  # start from this row's weights, fold k from fold k
 TEACHERS = []  # rows whose predictions soften the noisy labels
+DISTIL = 0.0  # the share of every target that is the teachers' opinion of the augmented crop
 ALL_DATA = False  # one model on every curated clip, in place of the folds. It has no CV
 SEED = 0  # of the initial weights, the batches and the augmentation
 
 # The network
 
-NETWORK = "m3"  # m0 to m4 (Shugaev); rn1, rn2, dn1 (CP-JKU); or any timm model
+NETWORK = "m3"  # m0 to m4 (Shugaev); rn1, rn2, dn1 (CP-JKU); whisper-tiny, -base or -small; or any timm model
 WIDTH = 64  # the first block's channels
-PRETRAINED = False  # timm: start from its published weights
+PRETRAINED = False  # timm and whisper: start from the published weights
+DEPTH = 0  # whisper: how many of its layers to use; 0 for all
+FROZEN = False  # whisper: train only the head. Without augmentation, a CPU then encodes each window once
 IMAGE_SIZE = []  # rescale each crop to this height and width
 BLOCK = "plain"  # rn1 and rn2: plain, preact or shake
 FREQUENCY_AWARE = False  # rn1, rn2 and dn1: give convolutions a channel that holds the frequency
@@ -66,6 +69,7 @@ EPOCHS = 65  # schedules, averaging and fine-tuning all scale with it
 FEWER_EPOCHS_PAST = 0  # clips. Four times this many training clips get half of EPOCHS, and so on; 0 for never
 BATCH_SIZE = 64  # crops a step
 LOSS = "bce"  # bce, or softmax for cross-entropy
+LABEL_SMOOTHING = 0.0  # spread this share of each target evenly over the classes
 OPTIMISER = "adam"  # adam, adamw or muon
 LEARNING_RATE = 1e-3  # the peak
 SCHEDULE = "cosine"  # cosine: warm-up, then cosine. linear: constant, linear decay, constant

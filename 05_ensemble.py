@@ -15,7 +15,9 @@ from earmark.launch import Settings, launch
 MEMBERS = []  # the rows to blend, or last_run for those of 02's last run. With none, they are chosen for you
 MAX_MEMBERS = 15  # when they are chosen for you
 QUALITY_MARGIN = 0.008  # drop models further than this below the best, or than its standard error if that is more
-RESCALE = "auto"  # rank, minmax, none or geometric. auto is rank, unless another scores better out of fold
+# rank, minmax, none or geometric; auto is rank, unless another of those scores better out of fold. weighted is
+# geometric, with a share for each member that is fitted out of fold
+RESCALE = "auto"
 EXTRA_PREDICTIONS = []  # a teammate's: a folder with oof.csv and test.csv, or those two files in that order
 SWEEP = ""  # a setting, such as receptive_field: draw the rows' validation loss against it in sweep.png
 REPORT = True  # write report.html

@@ -27,7 +27,7 @@ def test_relabelling_finds_each_classs_noise_and_beats_both_its_sources():
     true = rng.integers(10, size=4_000)
     given = np.where(rng.random(4_000) < 0.4, rng.integers(5, size=4_000), true)  # only labels 0 to 4 are ever wrong
     teacher = np.exp(1.5 * (1.5 * np.eye(10)[true] + rng.normal(size=(4_000, 10))))
-    soft = relabel(np.eye(10, dtype=bool)[given], teacher / teacher.sum(axis=1, keepdims=True))
+    soft = relabel(np.eye(10, dtype=bool)[given], [teacher / teacher.sum(axis=1, keepdims=True)])
     np.testing.assert_allclose(soft.sum(axis=1), 1, atol=1e-5)
     assert (soft.argmax(axis=1) == true).mean() > max(
         (given == true).mean(), (teacher.argmax(axis=1) == true).mean()

@@ -59,7 +59,7 @@ def test_a_member_adds_what_a_blend_without_it_lacks(rescale):
     truth, model = labelled(0)
     members = [model(skill) for skill in (2, 1, 0)]
     blended = [lwlrap(truth, Blend.fit(rescale, some)(some)) for some in (members, members[1:], members[:2])]
-    first, _, last = (gain for gain, _ in contributions("lwlrap", truth, members, rescale))
+    first, _, last = (gain for gain, _ in contributions("lwlrap", truth, members, Blend.fit(rescale, members)))
     rounding = 0.005 if rescale == "rank" else 1e-9  # it decides between ranks with the same sum
     assert (first, last) == pytest.approx((blended[0] - blended[1], blended[0] - blended[2]), abs=rounding)
 

@@ -22,6 +22,7 @@ Rows = dict[str, dict[str, Any]]
 
 SHUGAEV_NETWORKS = ("m0", "m1", "m2", "m3", "m4")
 CPJKU_NETWORKS = ("rn1", "rn2", "dn1")
+WHISPER_NETWORKS = ("whisper-tiny", "whisper-base", "whisper-small")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,11 +111,14 @@ class Model(Section):
     all_data: bool = False
     init_from: str = ""
     teachers: Names = ()
+    distil: Share = 0
     seed: Count = 0
 
     network: str
     width: Size
     pretrained: bool = False
+    depth: Count = 0
+    frozen: bool = False
     image_size: tuple[Size, ...] = ()
     block: Literal["plain", "preact", "shake"]
     frequency_aware: bool = False
@@ -139,6 +143,7 @@ class Model(Section):
     fewer_epochs_past: Count = 0
     batch_size: Annotated[int, Meta(ge=2)]
     loss: Literal["bce", "softmax"]
+    label_smoothing: Annotated[float, Meta(ge=0, lt=1)] = 0
     optimiser: Literal["adam", "adamw", "muon"]
     learning_rate: Positive
     schedule: Literal["cosine", "linear"]
@@ -157,6 +162,10 @@ class Model(Section):
             raise UserError(f"IMAGE_SIZE is {list(self.image_size)}. Give a height and a width, such as 256,512.")
         if self.pretrained and self.network in SHUGAEV_NETWORKS + CPJKU_NETWORKS:
             raise UserError(f"{self.network} has no pretrained weights. Name a timm NETWORK, or turn PRETRAINED off.")
+        if self.frozen and self.network not in WHISPER_NETWORKS:
+            raise UserError(f"Only a Whisper encoder can be FROZEN, and this is {self.network}. Turn it off.")
+        if self.distil and not self.teachers:
+            raise UserError("DISTIL needs rows to learn from. Name them in TEACHERS, or set it to 0.")
         if self.all_data and "best" in self.keep:
             raise UserError("ALL_DATA leaves no clips to choose the best checkpoint on. Take best out of KEEP.")
         if not self.curated and not self.selection:
@@ -177,6 +186,7 @@ class Model(Section):
             (self.network in SHUGAEV_NETWORKS + CPJKU_NETWORKS, {"width"}),
             (self.network in CPJKU_NETWORKS, {"frequency_aware", "receptive_field"}),
             (self.network in ("rn1", "rn2"), {"block"}),
+            (self.network in WHISPER_NETWORKS, {"depth"}),
             (self.dropout, {"dropout_samples"}),
             (self.frequency_masks, {"frequency_mask_share"}),
             (self.time_masks, {"time_mask_share"}),
@@ -210,7 +220,7 @@ class Ensemble(Section):
     members: Names = ()
     max_members: Size
     quality_margin: Share = 0
-    rescale: Literal["auto", "rank", "minmax", "none", "geometric"]
+    rescale: Literal["auto", "rank", "minmax", "none", "geometric", "weighted"]
     extra_predictions: Names = ()
     sweep: str = ""
     report: bool = False

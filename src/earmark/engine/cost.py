@@ -29,6 +29,8 @@ class Layer:
 def training_seconds(blueprint: Blueprint, crops: int, runtime: Runtime) -> float:
     """An estimate. A training step costs about three forward passes."""
     kind, layers = runtime.device.type, _layers(blueprint, runtime)
+    if blueprint.model.frozen:  # one forward pass, in the first epoch
+        crops //= 3 * blueprint.model.epochs
     arithmetic = 3 * sum(layer.flops for layer in layers) / EFFICIENCY[kind] / _matrix_product_rate(runtime)
     return crops * (arithmetic + ACTIVATION_SECONDS[kind] * sum(layer.activations for layer in layers))
 

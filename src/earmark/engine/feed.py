@@ -11,8 +11,10 @@ from earmark.base.arrays import Array
 from earmark.data.batches import Spectrograms
 from earmark.engine.units import Unit
 from earmark.methods.augment import crop_frames
+from earmark.methods.windows import window_starts
 
 STATISTICS_CLIPS = 512
+GRID_POINTS = 1_024  # more than the windows of the longest clip
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,8 @@ class Feed:
 
     def crops(self, step: Step) -> tuple[Tensor, Tensor]:
         """Random crops in decibels and their targets, with the curated clips first."""
-        window, config = self.unit.blueprint.window, self.config
         crops = [
-            clips.gather(
-                rows, crop_frames(clips.lengths[rows], window, roll=config.time_roll, stretch=config.time_stretch)
-            )
+            clips.gather(rows, self._positions(clips.lengths[rows]))
             for clips, rows in [(self.curated, step.curated), (self.noisy, step.noisy)]
             if len(rows)
         ]
@@ -69,6 +68,15 @@ class Feed:
             sums += torch.stack([crops, crops.square()]).mean(dim=-1).sum(dim=1).cpu()
         mean, mean_square = sums / len(chosen)
         return mean, mean_square
+
+    def _positions(self, lengths: Tensor) -> Tensor:
+        window, config = self.unit.blueprint.window, self.config
+        if not config.frozen or config.time_roll or config.time_stretch:
+            return crop_frames(lengths, window, roll=config.time_roll, stretch=config.time_stretch)
+        # The windows that prediction reads, so that a frozen network meets each again.
+        grid = torch.from_numpy(window_starts(lengths.cpu().numpy(), window, GRID_POINTS, sparse=True))
+        starts = grid.gather(1, torch.randint(GRID_POINTS, (len(grid), 1)))
+        return (starts + torch.arange(window)).to(self.device)
 
     def _batches(self, rows: Tensor) -> list[Tensor]:
         """Batches of one size, so that one compiled shape serves and none is too small for batch normalisation."""

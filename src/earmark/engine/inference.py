@@ -34,7 +34,8 @@ class Predictor:
         network, device, blueprint = self.network, self.runtime.device, self.network.blueprint
         share = network.shares_windows and not exact
         totals = torch.empty(0, len(blueprint.classes))
-        for plan in plan_stretches(clips.lengths.cpu().numpy(), blueprint.window, chunks, share=share):
+        lengths = clips.lengths.cpu().numpy()
+        for plan in plan_stretches(lengths, blueprint.window, chunks, share=share, sparse=blueprint.model.frozen):
             height, width = blueprint.model.image_size or (blueprint.features.n_mels, plan.length)
             size = max(1, BATCH_PIXELS[device.type] // (height * width))
             columns = (plan.clips, plan.starts, plan.windows, plan.shares.astype("float32"))

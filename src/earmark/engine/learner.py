@@ -9,14 +9,17 @@ from earmark.engine.checkpoints import Tensors, optimiser_tensors, restore_optim
 from earmark.engine.feed import Feed, Step
 from earmark.engine.replay import Function, Replayed
 from earmark.engine.runtime import Forward, Runtime
-from earmark.methods.augment import Batch, augment
+from earmark.methods.augment import Batch, Teach, augment
 from earmark.methods.losses import classification_loss, mmd, probabilities
 from earmark.methods.optimisers import make_optimisers
 from earmark.models.network import Network
 
 
 class Learner:
-    def __init__(self, network: Network, forward: Forward, feed: Feed, runtime: Runtime) -> None:
+    def __init__(
+        self, network: Network, forward: Forward, feed: Feed, runtime: Runtime, teach: Teach | None = None
+    ) -> None:
+        self.teach = teach
         self.network, self.forward, self.feed, self.runtime = network, forward, feed, runtime
         self.config = network.config
         self.class_weights = torch.ones(len(network.blueprint.classes), device=runtime.device)
@@ -54,7 +57,7 @@ class Learner:
         weights = torch.cat([inputs.new_ones(len(step.curated)), self.adaptive_weights()[step.noisy].nan_to_num(1)])
         # Each device's half mixes within itself, or MixUp would blur the two samples that MMD compares.
         halves = zip(*(part.chunk(2 if step.hybrid else 1) for part in (inputs, targets, weights)), strict=True)
-        parts = [augment(Batch(*half), self.config, self.network.normalise) for half in halves]
+        parts = [augment(Batch(*half), self.config, self.network.normalise, self.teach) for half in halves]
         return Batch(*(torch.cat([getattr(p, name) for p in parts]) for name in ("inputs", "targets", "weights")))
 
     def adaptive_weights(self) -> Tensor:
@@ -83,6 +86,7 @@ class Learner:
         with self.runtime.autocast():
             # Hybrid batches are few and twice the size: not worth compiling a second shape for.
             logits, embeddings = (self.network if hybrid else self.forward)(inputs)
+        targets = targets.lerp(targets.mean(dim=1, keepdim=True), self.config.label_smoothing)
         loss = classification_loss(self.config.loss, logits, targets, weights, self.class_weights)
         if hybrid:
             loss = loss + self.config.mmd * len(embeddings) * mmd(*embeddings.chunk(2))

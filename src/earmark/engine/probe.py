@@ -72,7 +72,7 @@ def _probe_steps(config: Model) -> list[Tensor]:
         network.logits,
         crop_frames(lengths, FRAMES, roll=config.time_roll, stretch=config.time_stretch),
         torch.tensor([rate_share(config.schedule, step / 20) for step in range(20)]),
-        *([torch.from_numpy(relabel(targets.numpy() > 0.5, targets.numpy()))] if config.teachers else []),
+        *([torch.from_numpy(relabel(targets.numpy() > 0.5, [targets.numpy()]))] if config.teachers else []),
     ]
 
 

@@ -1,7 +1,5 @@
 """What a unit's teachers tell it."""
 
-import numpy as np
-
 from earmark.base.arrays import Array
 from earmark.base.config import Machine
 from earmark.engine.scoring import Request, scores_for
@@ -14,4 +12,4 @@ def noisy_targets(unit: Unit, machine: Machine) -> Array:
     if not unit.teachers or not len(unit.noisy):
         return unit.noisy.truth
     requests = [Request(t, clips, for_training=True) for t, clips in zip(unit.teachers, unit.lessons, strict=True)]
-    return relabel(unit.noisy.truth, np.mean(scores_for(requests, machine, "relabelling"), axis=0))
+    return relabel(unit.noisy.truth, scores_for(requests, machine, "relabelling"))

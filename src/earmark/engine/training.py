@@ -16,6 +16,7 @@ from earmark.base.errors import UserError
 from earmark.data.batches import Spectrograms
 from earmark.data.examples import Examples
 from earmark.engine import checkpoints
+from earmark.engine.distillation import Distiller
 from earmark.engine.feed import Feed
 from earmark.engine.inference import Predictor
 from earmark.engine.learner import Learner
@@ -67,9 +68,10 @@ class Training:
         self._seed("start")
         self.feed = Feed(unit, noisy_targets, runtime.device)
         self.network = self._new_network(resuming=bool(saved))
-        compiling = self.progress.compile and can_compile(runtime.device)
+        compiling = self.progress.compile and not self.config.frozen and can_compile(runtime.device)
         forward = compiled(self.network, unit.blueprint.architecture) if compiling else self.network
-        self.learner = Learner(self.network, forward, self.feed, self.runtime)
+        teach = Distiller(unit, self.runtime) if self.config.distil else None
+        self.learner = Learner(self.network, forward, self.feed, self.runtime, teach)
         self.kept = {kind: checkpoints.under_prefix(kind, saved) for kind in ("best", "swa")}
         if saved:
             self.learner.restore(saved)

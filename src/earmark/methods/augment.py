@@ -20,17 +20,25 @@ class Batch:
     weights: Tensor  # [clips]: each one's share in the loss
 
 
-def augment(batch: Batch, config: Model, normalise: Callable[[Tensor], Tensor]) -> Batch:
-    """Decibels in, normalised inputs out. Each clip stays the main part of its own row."""
+Teach = Callable[[Batch], Batch]
+
+
+def augment(batch: Batch, config: Model, normalise: Callable[[Tensor], Tensor], teach: Teach | None = None) -> Batch:
+    """Decibels in, normalised inputs out. Each clip stays the main part of its own row.
+
+    `teach` may change the targets, once the sound is varied and before any of it is hidden.
+    """
     inputs = batch.inputs
     if config.frequency_warp:
         inputs = warp_frequency(inputs, config.frequency_warp)
     if config.random_filter_db:
         inputs = random_filter(inputs, config.random_filter_db)
+    batch = replace(batch, inputs=inputs)
     if config.power_mix:
-        batch = power_mix(replace(batch, inputs=inputs), config.power_mix)
-        inputs = batch.inputs
-    inputs = mask(normalise(inputs), 2, config.frequency_masks, config.frequency_mask_share)
+        batch = power_mix(batch, config.power_mix)
+    if teach:
+        batch = teach(batch)
+    inputs = mask(normalise(batch.inputs), 2, config.frequency_masks, config.frequency_mask_share)
     batch = replace(batch, inputs=mask(inputs, 3, config.time_masks, config.time_mask_share))
     return mixup(batch, config.mixup) if config.mixup else batch
 

@@ -25,11 +25,13 @@ def confusions(truth: Array, scores: Array) -> Counter[tuple[int, int]]:
     return Counter(zip(labels[beaten].tolist(), wrong.argmax(axis=1)[clips][beaten].tolist(), strict=True))
 
 
-def contributions(metric: str, truth: Array, members: Sequence[Array], rescale: str) -> list[tuple[float, float]]:
+def contributions(metric: str, truth: Array, members: Sequence[Array], blend: Blend) -> list[tuple[float, float]]:
     """For each of several members: the blend's score minus its score without that one, and the standard error."""
     # Each member is rescaled once, so that the work grows with the number of members and not with its square.
-    parts = [Blend.fit(rescale, [scores])([scores]) for scores in members]
-    parts = [np.log(part) for part in parts] if rescale == "geometric" else parts
+    parts = [Blend.fit(blend.rescale, [scores])([scores]) for scores in members]
+    if blend.rescale in ("geometric", "weighted"):
+        shares = blend.weights if len(blend.weights) else np.ones(len(parts))
+        parts = [share * np.log(part) for share, part in zip(shares, parts, strict=True)]
     total = sum(parts[1:], start=parts[0])
     clips, _, whole = label_scores(metric, truth, total)
     found = []

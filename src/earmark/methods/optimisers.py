@@ -59,6 +59,8 @@ def make_optimisers(network: nn.Module, config: Model, rate: Tensor, dtype: torc
     decayed: list[nn.Parameter] = []
     free: list[nn.Parameter] = []
     for name, parameter in network.named_parameters():
+        if not parameter.requires_grad:
+            continue
         if muon and parameter.ndim > 1 and min(parameter.shape[:2]) > 1:
             matrices.append(parameter)
         else:

@@ -24,15 +24,23 @@ class Stretches:
     shares: Array  # [stretches]: each one's part in its clip's mean
 
 
-def window_starts(lengths: Array, window: int, chunks: int) -> Array:
-    """[clips, chunks] evenly spaced from each clip's start to its end. One chunk is centred."""
+def window_starts(lengths: Array, window: int, chunks: int, *, sparse: bool = False) -> Array:
+    """[clips, chunks] evenly spaced from each clip's start to its end. One chunk is centred.
+
+    If `sparse`, each moves to the nearest of the fewest windows that cover the clip.
+    """
     positions = np.linspace(0, 1, chunks) if chunks > 1 else np.array([0.5])
-    return np.asarray(np.outer((lengths - window).clip(min=0), positions).round().astype(np.int64))
+    if sparse:
+        gaps = ((lengths - 1) // window).clip(min=1)[:, None]
+        positions = (positions * gaps).round() / gaps
+    return np.asarray(((lengths - window).clip(min=0)[:, None] * positions).round().astype(np.int64))
 
 
-def plan_stretches(lengths: Array, window: int, chunks: int, *, share: bool) -> Iterator[Stretches]:
+def plan_stretches(
+    lengths: Array, window: int, chunks: int, *, share: bool, sparse: bool = False
+) -> Iterator[Stretches]:
     """Identical windows run once. With `share`, a clip whose windows overlap runs whole, once."""
-    starts = window_starts(lengths, window, chunks)
+    starts = window_starts(lengths, window, chunks, sparse=sparse)
     whole = -(-lengths // LENGTH_STEP) * LENGTH_STEP
     distinct = 1 + (np.diff(starts, axis=1) > 0).sum(axis=1)
     shared = share & (distinct > 1) & (whole < distinct * window)

@@ -11,6 +11,7 @@ class Backbone(nn.Module):
     pooling: tuple[str, ...] = ("mean",)
     head_takes_map: ClassVar[bool] = False  # in training: the last map, unpooled
     shares_windows: ClassVar[bool] = True  # whether a long input's maps can be pooled window by window
+    statistics: ClassVar[tuple[float, float] | None] = None  # the mean and deviation that its weights expect
     head: nn.Module
 
     def maps(self, inputs: Tensor) -> list[Tensor]:

@@ -19,6 +19,6 @@ class Blueprint:
     @property
     def architecture(self) -> str:
         """The same for networks that differ only in their weights."""
-        shaping = ("network", "width", "image_size", "block", "frequency_aware", "receptive_field", "dropout")
+        shaping = ("network", "width", "depth", "image_size", "block", "frequency_aware", "receptive_field", "dropout")
         sizes = (self.features.channels, self.features.n_mels, self.window, len(self.classes), self.model.batch_size)
         return repr([*(getattr(self.model, name) for name in shaping), self.model.dropout_samples, *sizes])

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from earmark.base.config import CPJKU_NETWORKS, SHUGAEV_NETWORKS
+from earmark.base.config import CPJKU_NETWORKS, SHUGAEV_NETWORKS, WHISPER_NETWORKS
 from earmark.base.errors import UserError
 from earmark.models.backbone import Backbone
 from earmark.models.blueprint import MIN_SIDE, Blueprint
 from earmark.models.cpjku import CpjkuNet
 from earmark.models.shugaev import ShugaevNet
+from earmark.models.whisper import WhisperNet
 
 MIN_DEVIATION = 1e-2
 
@@ -33,6 +34,10 @@ class Network(nn.Module):
 
     def fit_normalisation(self, mean: Tensor, mean_square: Tensor) -> None:
         """Set the statistics from the [channels, mels] moments of training clips."""
+        if self.backbone.statistics:
+            self.mean.fill_(self.backbone.statistics[0])
+            self.deviation.fill_(self.backbone.statistics[1])
+            return
         if self.config.normalise != "bin":
             mean, mean_square = mean.mean(), mean_square.mean()
         self.mean.copy_(mean[..., None])
@@ -96,6 +101,8 @@ def _backbone(blueprint: Blueprint, download: bool) -> Backbone:
         return ShugaevNet(config.network, channels, classes, config.width)
     if config.network in CPJKU_NETWORKS:
         return CpjkuNet(config, channels, classes)
+    if config.network in WHISPER_NETWORKS:
+        return WhisperNet(blueprint, download=download)
     from earmark.models.timm_models import TimmNet  # importing timm takes seconds
 
     return TimmNet(config.network, channels, classes, download=download)

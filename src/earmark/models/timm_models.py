@@ -6,7 +6,7 @@ import timm
 from torch import Tensor, nn
 from torch.nn import functional
 
-from earmark.base.config import CPJKU_NETWORKS, SHUGAEV_NETWORKS
+from earmark.base.config import CPJKU_NETWORKS, SHUGAEV_NETWORKS, WHISPER_NETWORKS
 from earmark.base.errors import UserError, suggest
 from earmark.models.backbone import Backbone
 
@@ -17,7 +17,7 @@ class TimmNet(Backbone):
     def __init__(self, name: str, channels: int, classes: int, *, download: bool) -> None:
         super().__init__()
         if not timm.is_model(name):
-            known = [*SHUGAEV_NETWORKS, *CPJKU_NETWORKS, *timm.list_models()]
+            known = [*SHUGAEV_NETWORKS, *CPJKU_NETWORKS, *WHISPER_NETWORKS, *timm.list_models()]
             raise UserError(f"There is no network named {name}, here or in timm. {suggest(name.lower(), known)}")
         try:
             self.body = timm.create_model(name, pretrained=download, in_chans=channels, num_classes=0)

@@ -57,7 +57,7 @@ def ensemble(dataset: Dataset, result: Result, scores: dict[Member, float | None
         with np.errstate(invalid="ignore", divide="ignore"):  # constant scores correlate with nothing
             matrix = np.nan_to_num(correlations(oofs))
         closeness = (matrix.sum(axis=1) - matrix.diagonal()) / (len(rows) - 1)
-        gains = contributions(dataset.metric, truth, oofs, result.blend.rescale)
+        gains = contributions(dataset.metric, truth, oofs, result.blend)
         section["rows"] = [r | {"gain": g, "correlation": c} for r, g, c in zip(rows, gains, closeness, strict=True)]
         section["figure"] = figures.correlation(matrix)
     return section

@@ -21,10 +21,10 @@ from earmark.runs.dataset import Dataset
 TRAINING_SOURCE = (
     "models/*.py",
     *(f"methods/{name}.py" for name in ("augment", "losses", "optimisers", "schedules", "selection")),
-    *(f"engine/{name}.py" for name in ("feed", "learner", "training")),
+    *(f"engine/{name}.py" for name in ("distillation", "feed", "learner", "training")),
 )
 # What a row learns from. As flags, these are meant for the rows in RUN, not for their selectors and parents.
-SOURCES = ("selection", "curated", "all_data", "init_from", "teachers")
+SOURCES = ("selection", "curated", "all_data", "init_from", "teachers", "distil")
 
 
 class Planner:
@@ -43,6 +43,7 @@ class Planner:
             curated=True,
             selection="",
             teachers=(),
+            distil=0,
             frequency_masks=0,
             time_masks=0,
             keep=("best",),
@@ -76,7 +77,11 @@ class Planner:
         window = min(features.frames(model.crop_seconds), max(int(everything.lengths.max()), MIN_SIDE))
         blueprint = Blueprint(model, features, dataset.classes, window)
         start = self._parents(model.init_from, fold)[0] if model.init_from else None
-        teachers = tuple(unit for row in model.teachers if len(noisy) for unit in self._parents(row, fold))
+        taught = len(noisy) or model.distil
+        teachers = tuple(unit for row in model.teachers if taught for unit in self._parents(row, fold))
+        for teacher in teachers:
+            if model.distil and teacher.blueprint.features != features:
+                raise UserError(f"{name} cannot distil {teacher.name}, which has other features. Give both the same.")
         key = fingerprint(
             model.effective(),
             self._revision(blueprint, name),

@@ -14,7 +14,7 @@ from earmark.base.errors import UserError, some
 from earmark.base.recipes import setting_name
 from earmark.base.settings import Settings, as_text
 from earmark.data.clips import CURATED, TEST
-from earmark.methods.blending import RESCALINGS, Blend, correlations, least_correlated
+from earmark.methods.blending import RESCALINGS, Blend, correlations, cross_fit, least_correlated
 from earmark.methods.metrics import score, standard_error
 from earmark.runs.dataset import Dataset, truth_matrix
 from earmark.runs.evaluation import evaluate, print_figures
@@ -58,13 +58,15 @@ def choose_members(settings: Settings, dataset: Dataset, candidates: list[Member
 def blend_members(settings: Settings, dataset: Dataset, members: list[Member]) -> Result:
     scored = _scored(dataset, members)
     oofs = [member.oof[scored] for member in members]
-    blend = _fit_blend(settings.get(Ensemble).rescale, dataset, scored, oofs)
+    blend, oof = _fit_blend(settings.get(Ensemble).rescale, dataset, scored, oofs)
+    if len(blend.weights):
+        say("Shares: " + ", ".join(f"{m.name} {share:.2f}" for m, share in zip(members, blend.weights, strict=True)))
     tests = dataset.table[dataset.table.split == TEST]
     test = np.tile(dataset.truth[CURATED].mean(axis=0), (len(tests), 1))
     test[(tests.problem == "").to_numpy()] = blend([member.test for member in members])
     if unusable := tests.fname[tests.problem != ""].tolist():
         say(f"These test clips could not be read, so their rows hold the class priors: {some(unusable, 10)}.")
-    return Result(members, blend, scored, blend(oofs), test)
+    return Result(members, blend, scored, oof, test)
 
 
 def report_scores(dataset: Dataset, result: Result) -> dict[str, Any]:
@@ -81,7 +83,9 @@ def report_scores(dataset: Dataset, result: Result) -> dict[str, Any]:
             say(f"  This is a trial on {len(metrics['folds'])} of {dataset.n_folds} folds.")
         if any(member.oof_before_choice is not None for member in result.members):
             oofs = [(m.oof if m.oof_before_choice is None else m.oof_before_choice)[scored] for m in result.members]
-            metrics["cv_before_choice"] = before = score(metric, truth, Blend.fit(result.blend.rescale, oofs)(oofs))
+            metrics["cv_before_choice"] = before = score(
+                metric, truth, _cross_fit(result.blend.rescale, dataset, scored, oofs)[1]
+            )
             say(f"  Checkpoints were chosen on these folds, which flatters CV. Before that choice: {before:.4f}")
         write_text(output / "oof.csv", _oof_table(dataset, result))
     else:
@@ -133,17 +137,20 @@ def _scored(dataset: Dataset, members: list[Member]) -> Array:
     return np.asarray(np.all([np.isin(dataset.folds(), member.folds) for member in members], axis=0))
 
 
-def _fit_blend(rescale: str, dataset: Dataset, scored: Array, oofs: list[Array]) -> Blend:
+def _cross_fit(rescale: str, dataset: Dataset, scored: Array, oofs: list[Array]) -> tuple[Blend, Array]:
+    return cross_fit(rescale, oofs, dataset.truth[CURATED][scored], dataset.folds()[scored])
+
+
+def _fit_blend(rescale: str, dataset: Dataset, scored: Array, oofs: list[Array]) -> tuple[Blend, Array]:
+    """The blend, and its out-of-fold scores."""
     if not scored.any():
-        if rescale in ("rank", "minmax"):
+        if rescale in ("rank", "minmax", "weighted"):
             raise UserError(f"RESCALE={rescale} is fitted on out-of-fold scores, and there are none. Set it to auto.")
-        return Blend.fit("none" if rescale == "auto" else rescale, oofs)
+        rescale = "none" if rescale == "auto" else rescale
     if rescale != "auto":
-        return Blend.fit(rescale, oofs)
-    blends = {name: Blend.fit(name, oofs) for name in RESCALINGS}
-    scores = {
-        name: score(dataset.metric, dataset.truth[CURATED][scored], blend(oofs)) for name, blend in blends.items()
-    }
+        return _cross_fit(rescale, dataset, scored, oofs)
+    blends = {name: _cross_fit(name, dataset, scored, oofs) for name in RESCALINGS}
+    scores = {name: score(dataset.metric, dataset.truth[CURATED][scored], oof) for name, (_, oof) in blends.items()}
     best = max(scores, key=lambda name: round(scores[name], 9))
     reason = "" if best == "rank" else ", because rank costs score out of fold"
     say(f"Rescaling: {best}{reason} ({', '.join(f'{name} {value:.4f}' for name, value in scores.items())}).")
