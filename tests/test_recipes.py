@@ -17,7 +17,8 @@ def test_recipe_runs(project, recipe):
     if recipe.startswith("cpjku") and recipe != "cpjku-task2":
         shutil.rmtree(project.input)
         write_tau(project.input, devices="abc", channels=1)
-    project.run(recipe=recipe, folds=0, **SHORT)
+    offline = {"pretrained": False, "depth": 1, "n_mels": 80} if recipe == "pretrained" else {}
+    project.run(recipe=recipe, folds=0, **SHORT, **offline)
     assert 0 <= project.json("metrics.json")["cv"] <= 1
     assert {path.name for path in (project.output / "predictions").iterdir()} == set(
         load_recipe(recipe).get("run", ["m3"])
