@@ -41,6 +41,8 @@ def interrupted(project, monkeypatch, stages, row, **flags):
 def test_status_follows_a_run_and_says_why_a_stage_is_stale(project, monkeypatch):
     project.run("0")
     assert verdicts(project) == ["done"] + ["not run"] * 5
+    interrupted(project, monkeypatch, "1", "m3_curated")
+    assert verdicts(project)[:3] == ["done", "unfinished", "not run"]
     interrupted(project, monkeypatch, "12", "m3")
     assert verdicts(project)[:4] == ["done", "done", "unfinished", "not run"]
     assert "Next: 02_pretrain.py" in command(project, "status")

@@ -15,6 +15,7 @@ from earmark.data.clips import NOISY, SPLITS
 from earmark.data.layouts import read_layout
 from earmark.data.packs import Pack
 from earmark.data.sources import Source
+from earmark.engine.scheduler import latest_units
 from earmark.engine.units import ALL_DATA
 from earmark.runs.dataset import Dataset
 from earmark.runs.folder import stage_manifest
@@ -68,7 +69,10 @@ def _not_run(stage: str, settings: Settings, dataset: Dataset) -> State:
         last = read_manifest(stage_manifest(dataset.output, PRETRAIN)).get("models", {})
         planned = resolve_models(settings, settings.get(Job).run).values()
         selections = [model["selection"] for model in last.values()] or [model.selection for model in planned]
-        return State(NOT_RUN if len(dataset.clips[NOISY]) and any(selections) else NOT_NEEDED)
+        if not (len(dataset.clips[NOISY]) and any(selections)):
+            return State(NOT_NEEDED)
+        if latest_units(dataset.output) and not last:  # nothing else can have begun to train
+            return State(UNFINISHED)
     if stage == FINETUNE:
         with suppress(UserError):
             _finetuned(settings, dataset)
