@@ -99,16 +99,18 @@ def test_a_bundle_never_holds_other_weights_than_those_that_predicted(project, m
     assert "There is no bundle" in project.run("5", members="m3_curated", report=False)
 
 
-def test_members_without_weights_are_left_out_openly(project):
-    project.run("02345", run="m3_curated", rounds=0, rescale="rank", report=False)
-    alone = project.table("submission.csv").set_index("fname")
+@pytest.mark.parametrize("rescale", ["rank", "weighted"])
+def test_members_without_weights_are_left_out_openly(project, rescale):
+    project.run("02345", run="m3_curated", rounds=0, rescale=rescale, report=False)
+    alone, blend = project.table("submission.csv").set_index("fname"), Bundle.open(project.output / "bundle").blend
     (project.folder / "mate").mkdir()
     for name in ("oof.csv", "submission.csv"):
         (1 - pd.read_csv(project.output / name, index_col=0)).to_csv(project.folder / "mate" / name)
-    flags = {"extra_predictions": "mate", "rescale": "rank", "report": False}
+    flags = {"extra_predictions": "mate", "rescale": rescale, "report": False}
     assert "it lacks mate" in project.run("5", members="m3_curated", **flags)
     with pytest.warns(UserWarning, match="it lacks mate"):
         np.testing.assert_allclose(tagged(project)[0], alone, atol=1e-3)
+    np.testing.assert_array_equal(Bundle.open(project.output / "bundle").blend.weights, blend.weights)
 
     assert "There is no bundle" in project.run("5", members="mate", **flags)
     assert not list((project.output / "bundle").iterdir())

@@ -11,7 +11,7 @@ from earmark.base.console import count, say
 from earmark.base.settings import Settings
 from earmark.data.clips import CURATED, TEST
 from earmark.deploy.bundle import Bundle, Contents, Row, remove_bundle
-from earmark.methods.blending import Blend
+from earmark.methods.blending import cross_fit
 from earmark.methods.calibration import Calibration
 from earmark.methods.metrics import score
 from earmark.runs.dataset import Dataset
@@ -31,8 +31,7 @@ def write_bundle(settings: Settings, dataset: Dataset, result: Result) -> None:
     truth, blend, oof = dataset.truth[CURATED][result.scored], result.blend, result.oof
     if left_out := tuple(member.name for member in result.members if member not in files):
         oofs = [member.oof[result.scored] for member in files]
-        blend = Blend.fit(blend.rescale, oofs)
-        oof = blend(oofs)
+        blend, oof = cross_fit(blend.rescale, oofs, truth, dataset.folds()[result.scored])
     seconds = dataset.clips[TEST if len(dataset.clips[TEST]) else CURATED].seconds.to_numpy()
     contents = Contents(
         classes=dataset.classes,

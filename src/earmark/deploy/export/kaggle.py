@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 
 from earmark.base.artifacts import file_fingerprint
-from earmark.base.config import CPJKU_NETWORKS, SHUGAEV_NETWORKS
+from earmark.base.config import CPJKU_NETWORKS, SHUGAEV_NETWORKS, WHISPER_NETWORKS
 from earmark.base.console import count, say
 from earmark.base.errors import UserError
 from earmark.base.scripts import HOME, PACKAGE
@@ -60,7 +60,7 @@ TAG = 'python("-m", "earmark.deploy.submission", data / "bundle", INPUT, "submis
 
 def write_kaggle(bundle: Bundle, folder: Path) -> str:
     data, rows = folder / "dataset", bundle.contents.members
-    uses_timm = any(row.network not in SHUGAEV_NETWORKS + CPJKU_NETWORKS for row in rows)
+    uses_timm = any(row.network not in SHUGAEV_NETWORKS + CPJKU_NETWORKS + WHISPER_NETWORKS for row in rows)
     marker = f"earmark-{file_fingerprint(bundle.folder / MANIFEST)}.txt"  # and the list of requirements
     (data / "wheels").mkdir(parents=True)
     (data / marker).write_text("".join(f"{line}\n" for line in _requirements([*PACKAGES, *["timm"] * uses_timm])))
