@@ -92,3 +92,10 @@ def test_a_hundred_new_clips_are_all_that_is_computed(project):
     with (project.input / "train_noisy.csv").open("a") as table:
         table.writelines(f"{name},{label}\n" for name in names)
     assert "100 clips computed, 92 already cached" in project.run("0")
+
+
+def test_a_clip_past_the_limit_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
+    soundfile.write(tmp_path / "long.flac", np.zeros(3_601_000, np.int16), 1_000)
+    monkeypatch.delattr(soundfile.SoundFile, "read")
+    with pytest.raises(BadAudioError, match="limit of 60 minutes"):
+        read_audio(Source(str(tmp_path / "long.flac")))

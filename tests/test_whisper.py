@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 
 from earmark import Tagger
 from earmark.base.errors import UserError
+from earmark.cli import main
 from earmark.methods.windows import window_starts
 from earmark.models import memo, whisper
 
@@ -60,6 +61,8 @@ def test_a_frozen_encoder_hears_each_window_once_and_its_bundle_needs_no_downloa
     tagged = Tagger(project.output / "bundle").tag(project.input / "test", raw=True)
     submission = project.table("submission.csv").set_index("fname")
     np.testing.assert_allclose(tagged.loc[submission.index], submission, atol=1e-5)
+    main(["export", "onnx"])  # which keeps nothing unless its example matches torch
+    assert (project.folder / "export" / "onnx" / "example.py").exists()
 
 
 def test_other_features_are_refused():

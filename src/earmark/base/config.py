@@ -98,7 +98,7 @@ class Machine(Section):
     precision: Literal["auto", "float32", "bfloat16", "float16"]
     compile: Literal["auto", "on", "off"]
     winograd: bool = False
-    workers: str = ""
+    workers: int | str = ""
     time_limit: Amount = 0
     force: bool = False
 

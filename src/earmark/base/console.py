@@ -22,7 +22,7 @@ def progress(title: str, total: float, unit: str) -> "tqdm[Any]":
     in_worker = multiprocessing.current_process().name != "MainProcess"  # it would draw over the run's own bar
     return tqdm(
         desc=title,
-        total=total,
+        total=total + 0.4,  # shares of a unit do not add up exactly, and tqdm warns once they pass the total
         unit=unit,
         bar_format=layout,
         leave=False,

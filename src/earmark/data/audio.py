@@ -16,6 +16,7 @@ from earmark.data.sources import Source
 MAX_CLIP_SECONDS = 3_600
 MAX_AMPLITUDE = 1e12  # louder samples would overflow float32 in a power spectrum
 BLOCK_FRAMES = 2**21
+UNKNOWN_FRAMES = 2**62  # a header may give more than this to say that it does not know
 
 
 class BadAudioError(Exception):
@@ -25,23 +26,27 @@ class BadAudioError(Exception):
 def read_audio(source: Source) -> tuple[Array, int]:
     """Float32 [samples, channels], and their rate."""
     blocks, seconds = [], 0.0
-    for block, rate in stream_audio(source):
+    for block, rate in stream_audio(source, limited=True):
         blocks.append(block)
         seconds += len(block) / rate
-        if seconds > MAX_CLIP_SECONDS:
-            raise BadAudioError(f"it is longer than the limit of {MAX_CLIP_SECONDS // 60} minutes; split it")
+        _check_length(seconds)
     if not blocks:
         raise BadAudioError("it holds no samples")
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks), rate
 
 
-def stream_audio(source: Source) -> Iterator[tuple[Array, int]]:
-    """Blocks of float32 [samples, channels], each with its rate. soundfile reads what it can, and PyAV the rest."""
+def stream_audio(source: Source, *, limited: bool = False) -> Iterator[tuple[Array, int]]:
+    """Blocks of float32 [samples, channels], each with its rate. soundfile reads what it can, and PyAV the rest.
+
+    If `limited`, a header that promises too long a clip is refused before anything is decoded.
+    """
     if not os.path.isfile(source.path):
         raise BadAudioError("the file is missing")
     delivered = 0
     try:
         with soundfile.SoundFile(source.open()) as file:
+            if limited and file.frames < UNKNOWN_FRAMES:
+                _check_length(file.frames / file.samplerate)
             # numpy turns 16-bit samples into floats four times as fast as libsndfile does.
             whole = file.subtype == "PCM_16"
             while len(block := file.read(BLOCK_FRAMES, dtype="int16" if whole else "float32", always_2d=True)):
@@ -79,6 +84,11 @@ def mix_channels(samples: Array, channels: int) -> Array:
     if channels == 1 and found > 1:
         return np.asarray(samples @ np.full((found, 1), 1 / found, np.float32))
     return samples[:, :channels]
+
+
+def _check_length(seconds: float) -> None:
+    if seconds > MAX_CLIP_SECONDS:
+        raise BadAudioError(f"it is longer than the limit of {MAX_CLIP_SECONDS // 60} minutes; split it")
 
 
 def _stream_with_pyav(source: Source) -> Iterator[tuple[Array, int]]:

@@ -70,6 +70,10 @@ class Vocabulary:
         return tuple(sorted(found))
 
 
+def class_columns(sample_submission: Table) -> list[str]:
+    return [name for name in sample_submission.header if name not in ("fname", "")]
+
+
 def clips_in(table: Table, split: str, audio: AudioFolder, vocabulary: Vocabulary) -> list[Clip]:
     """A clip for each file that the table names. The labels of a file's several rows are joined."""
     clips: dict[Source, Clip] = {}

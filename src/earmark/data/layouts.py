@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from earmark.base.artifacts import fingerprint
 from earmark.base.errors import UserError, some
 from earmark.base.tables import Table, read_table
-from earmark.data.clips import CURATED, EXTRAS, FNAME, LABELS, NOISY, TEST, Clip, Layout, Vocabulary, clips_in
+from earmark.data.clips import CURATED, EXTRAS, FNAME, LABELS, NOISY, TEST, Clip, Layout, Vocabulary, class_columns, clips_in
 from earmark.data.sources import AudioFolder
 from earmark.data.tau import read_tau
 
@@ -134,7 +134,7 @@ def _sample_submission(contents: Contents) -> Table | None:
 
 def _vocabulary(contents: Contents, cells: list[str], origin: Path) -> Vocabulary:
     if sample := _sample_submission(contents):
-        return Vocabulary([name for name in sample.header if name not in ("fname", "")], sample.path)
+        return Vocabulary(class_columns(sample), sample.path)
     return Vocabulary.from_cells(cells, origin)
 
 

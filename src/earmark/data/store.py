@@ -24,7 +24,7 @@ from earmark.data.sources import Source
 TASK_CLIPS = 16
 COMMIT_SECONDS = 15  # the most work that a kill loses
 # Threads start at once but wait for each other. Processes must each import the libraries, which this much audio repays.
-PROCESSES_FROM_BYTES = 3e9
+PROCESSES_FROM_BYTES = 2e9
 
 
 class Wanted(NamedTuple):

@@ -8,7 +8,7 @@ from earmark.base.artifacts import write_text
 from earmark.base.console import duration, progress, say
 from earmark.base.errors import UserError, some
 from earmark.base.tables import Table, read_table
-from earmark.data.clips import FNAME
+from earmark.data.clips import FNAME, class_columns
 from earmark.data.layouts import Contents
 from earmark.deploy.bundle import Bundle
 from earmark.deploy.scorer import Scorer
@@ -22,8 +22,8 @@ def write_submission(bundle: Bundle, inputs: Path, output: Path) -> None:
     started, classes = time.perf_counter(), bundle.contents.classes
     sample = _sample(inputs, classes)
     audio = Contents(sample.path.parent).audio("test", sample.path)
-    names, columns = sample.column("fname"), _classes(sample)
-    with progress("Tagging", len(names) + 0.4, "clips") as bar:
+    names, columns = sample.column("fname"), class_columns(sample)
+    with progress("Tagging", len(names), "clips") as bar:
         scored = Scorer(bundle).scores(map(audio.find, names), bar.update)
     if bad := [f"{names[row]} ({reason})" for row, reason in scored.problems.items()]:
         if len(bad) == len(names):
@@ -39,7 +39,7 @@ def _sample(inputs: Path, classes: tuple[str, ...]) -> Table:
     """The competition's, among whatever is attached."""
     paths = sorted(path for depth in range(4) for path in inputs.glob("*/" * depth + SAMPLE))
     tables = [read_table(path, FNAME) for path in paths if "test" in Contents(path.parent).folders]
-    fitting = [table for table in tables if sorted(_classes(table)) == sorted(classes)]
+    fitting = [table for table in tables if sorted(class_columns(table)) == sorted(classes)]
     if not fitting:
         raise UserError(
             f"{inputs} has no {SAMPLE} with the bundle's classes beside test audio. Attach the competition's data."
@@ -48,10 +48,6 @@ def _sample(inputs: Path, classes: tuple[str, ...]) -> Table:
         # A copy in a data set would not be swapped for the hidden test set.
         raise UserError(f"There are several test sets: {some(t.path for t in fitting)}. Attach only the competition's.")
     return fitting[0]
-
-
-def _classes(sample: Table) -> list[str]:
-    return [name for name in sample.header if name not in ("fname", "")]
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from earmark.runs.score_tables import format_scores
 def tag_clips(
     scorer: Scorer, files: dict[str, Source], output: Path | None, *, thresholds: Array, top: int, raw: bool
 ) -> dict[str, str]:
-    with progress("Tagging", len(files) + 0.4, "clips") as bar:  # shares of a clip do not add up exactly
+    with progress("Tagging", len(files), "clips") as bar:
         scored = scorer.scores(files.values(), bar.update)
     classes, everything = scorer.bundle.contents.classes, list(files)
     good = [row for row in range(len(files)) if row not in scored.problems]

@@ -74,7 +74,7 @@ def _train_all(units: list[Unit], machine: Machine) -> None:
     crops: Counter[str] = Counter()
     for unit in units:  # finished ones count too, so that a resumed run compiles what an undisturbed one would
         crops[unit.blueprint.architecture] += unit.crops
-    with progress("training", sum(unit.crops for unit in pending) + 0.4, "crops") as bar:
+    with progress("training", sum(unit.crops for unit in pending), "crops") as bar:
         while pending:
             waiting = {unit.folder for unit in pending}
             ready = [unit for unit in pending if not any(parent.folder in waiting for parent in unit.parents)]

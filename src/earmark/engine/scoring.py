@@ -51,7 +51,7 @@ def _compute(pending: dict[Path, Request], machine: Machine, title: str) -> None
     for path, request in pending.items():
         by_unit.setdefault(request.unit.folder, {})[path] = request
     total = sum(len(request.examples) * len(request.unit.weight_files(request.weights)) for request in pending.values())
-    with progress(title, total + 0.4, "clips") as bar:  # shares of a clip do not add up exactly
+    with progress(title, total, "clips") as bar:
 
         def hear(news: News) -> None:
             bar.update(min(news.done, total - bar.n))  # a job that is run again counts twice

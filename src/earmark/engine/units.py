@@ -50,7 +50,7 @@ class Unit:
 
     @property
     def round_epochs(self) -> int:
-        epochs = self.blueprint.model.epochs_for(len(self.curated) + len(self.noisy))
+        epochs = self.blueprint.model.epochs
         return max(1, round(self.tuning.round_length * epochs)) if self.tuning else epochs
 
     @property

@@ -6,7 +6,7 @@ import torch
 import xxhash
 from torch import Tensor
 
-MAX_BYTES = 1e9  # past this, new windows are computed each time
+MAX_BYTES = 6e8  # some 60,000 windows of whisper-base. Past this, new ones are computed each time
 _known: dict[tuple[Hashable, bytes], Tensor] = {}
 
 

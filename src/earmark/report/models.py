@@ -57,7 +57,9 @@ def ensemble(dataset: Dataset, result: Result, scores: dict[Member, float | None
         with np.errstate(invalid="ignore", divide="ignore"):  # constant scores correlate with nothing
             matrix = np.nan_to_num(correlations(oofs))
         closeness = (matrix.sum(axis=1) - matrix.diagonal()) / (len(rows) - 1)
-        gains = contributions(dataset.metric, truth, oofs, result.blend)
+        blended = [member.oof[result.scored] for member in result.members]  # in the order of the blend's shares
+        by_member = dict(zip(result.members, contributions(dataset.metric, truth, blended, result.blend), strict=True))
+        gains = [by_member[member] for member in scores]
         section["rows"] = [r | {"gain": g, "correlation": c} for r, g, c in zip(rows, gains, closeness, strict=True)]
         section["figure"] = figures.correlation(matrix)
     return section

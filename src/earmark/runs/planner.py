@@ -72,6 +72,7 @@ class Planner:
         curated = everything[~validating & model.curated]
         noisy = dataset.examples(model.features, NOISY)[selected]
         _check_trainable(name, model, curated, noisy)
+        model = replace(model, epochs=model.epochs_for(len(curated) + len(noisy)), fewer_epochs_past=0)
 
         features = dataset.features(model.features)
         window = min(features.frames(model.crop_seconds), max(int(everything.lengths.max()), MIN_SIDE))

@@ -9,7 +9,7 @@ from earmark.base.arrays import Array
 from earmark.base.errors import UserError, some
 from earmark.base.scripts import PREDICT, PREPROCESS
 from earmark.base.tables import folded, read_table
-from earmark.data.clips import FNAME
+from earmark.data.clips import FNAME, class_columns
 
 
 def format_scores(names: Sequence[str], classes: Sequence[str], scores: Array, name_column: str = "fname") -> str:
@@ -25,7 +25,7 @@ def check_submission(names: list[str], classes: Sequence[str], scores: Array, sa
         raise UserError(f"The blend has scores that are not numbers from 0 to 1. Run {PREDICT} --force.")
     if sample and Path(sample).is_file():
         table = read_table(Path(sample), FNAME)
-        if table.column("fname") != names or [c for c in table.header if c not in ("fname", "")] != list(classes):
+        if table.column("fname") != names or class_columns(table) != list(classes):
             raise UserError(f"The submission's rows or columns differ from those of {sample}. Run {PREPROCESS} again.")
 
 

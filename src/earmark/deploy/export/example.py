@@ -45,7 +45,7 @@ class Model:
         (decibels,) = self.graphs[member["features"]].run(None, {"samples": conform(samples, rate, member)})
         decibels = decibels.astype(np.float16).astype(np.float32)  # as the features were stored in training
         frames, total = decibels.shape[-1], 0
-        for plan in plan_stretches(np.array([frames]), member["window"], member["chunks"], share=member["share"]):
+        for plan in plan_stretches(np.array([frames]), **member["windows"]):
             positions = (plan.starts[:, None] + np.arange(plan.length)) % frames  # a short clip repeats
             stretches = np.ascontiguousarray(decibels[:, :, positions].transpose(2, 0, 1, 3))
             inputs = {"decibels": stretches, "starts": plan.windows, "window": np.array(plan.window, np.int64)}

@@ -36,13 +36,13 @@ def write_onnx(bundle: Bundle, folder: Path) -> str:
     for number, row in enumerate(rows):
         say(f"Exporting {row.name}.")
         targets = [folder / f"member-{number}-network-{index}.onnx" for index in range(len(row.weights))]
-        window, share = export_networks(
+        windows = export_networks(
             [bundle.folder / name for name in row.weights], targets, exact=row.exact_windows
         )
         members.append(
             {"name": row.name, "sample_rate": row.features.sample_rate, "channels": row.features.channels}
             | {"features": feature_files[row.features], "networks": [target.name for target in targets]}
-            | {"window": window, "chunks": row.chunks, "share": share}
+            | {"windows": windows | {"chunks": row.chunks}}
         )
     plain, arrays = bundle.fitted()
     for part, named in arrays.items():

@@ -32,8 +32,8 @@ class _Reader(nn.Module):
         return probabilities(self.network.config.loss, logits).mean(dim=1), embeddings.mean(dim=1)
 
 
-def export_networks(weights: list[Path], targets: list[Path], *, exact: bool) -> tuple[int, bool]:
-    """One member's weight files. Returns the frames in a window, and whether windows share their convolutions."""
+def export_networks(weights: list[Path], targets: list[Path], *, exact: bool) -> dict[str, Any]:
+    """One member's weight files. Returns how `plan_stretches` is to place its windows."""
     network = load_network(weights[0])
     share = network.shares_windows and not exact
     reader = _Reader(network, share=share).eval()
@@ -43,7 +43,7 @@ def export_networks(weights: list[Path], targets: list[Path], *, exact: bool) ->
         used = program.model.graph.initializers
         program.apply_weights({name: tensor for name, tensor in reader.state_dict().items() if name in used})
         program.save(target)
-    return network.blueprint.window, share
+    return {"window": network.blueprint.window, "share": share, "sparse": network.config.frozen}
 
 
 def _traced(reader: _Reader) -> Any:
