@@ -7,7 +7,19 @@ from pathlib import Path, PurePosixPath
 from earmark.base.artifacts import fingerprint
 from earmark.base.errors import UserError, some
 from earmark.base.tables import Table, read_table
-from earmark.data.clips import CURATED, EXTRAS, FNAME, LABELS, NOISY, TEST, Clip, Layout, Vocabulary, class_columns, clips_in
+from earmark.data.clips import (
+    CURATED,
+    EXTRAS,
+    FNAME,
+    LABELS,
+    NOISY,
+    TEST,
+    Clip,
+    Layout,
+    Vocabulary,
+    class_columns,
+    clips_in,
+)
 from earmark.data.sources import AudioFolder
 from earmark.data.tau import read_tau
 

@@ -25,6 +25,7 @@ TASK_CLIPS = 16
 COMMIT_SECONDS = 15  # the most work that a kill loses
 # Threads start at once but wait for each other. Processes must each import the libraries, which this much audio repays.
 PROCESSES_FROM_BYTES = 2e9
+COMPRESSED_WORK = 25  # a byte of MP3 takes about this many times as long as a byte of WAV
 
 
 class Wanted(NamedTuple):
@@ -63,7 +64,11 @@ def workers_for(clips: list[Wanted]) -> Workers:
     """Every core of this machine."""
     from joblib import cpu_count
 
-    size = sum(clip.signature[0] for clip in clips if clip.signature)
+    size = sum(
+        c.signature[0] * (1 if str(c.source).lower().endswith(".wav") else COMPRESSED_WORK)
+        for c in clips
+        if c.signature
+    )
     return Workers(cpu_count(), threads=size <= PROCESSES_FROM_BYTES)
 
 

@@ -18,6 +18,7 @@ class Distiller:
         self.teachers = [
             frozen(load_network(path), runtime.device, runtime.dtype, winograd=runtime.winograd)
             for teacher in unit.teachers
+            if teacher.blueprint.features == unit.blueprint.features
             for path in teacher.weight_files("last")
         ]
 

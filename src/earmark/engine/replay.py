@@ -1,5 +1,6 @@
 """CUDA graphs. A GPU runs small kernels faster than Python can launch them, so a step is launched as one."""
 
+import gc
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -30,6 +31,7 @@ class Replayed:
         if self.waits_for_gpu:  # such code cannot be recorded
             return self.function(*inputs)
         if not self.inputs:
+            gc.collect()  # an earlier graph must not be destroyed while this one records
             self.inputs = [tensor.clone() for tensor in inputs]
             with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"), _tuned():
                 self.outputs = self.function(*self.inputs)

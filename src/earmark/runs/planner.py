@@ -80,9 +80,8 @@ class Planner:
         start = self._parents(model.init_from, fold)[0] if model.init_from else None
         taught = len(noisy) or model.distil
         teachers = tuple(unit for row in model.teachers if taught for unit in self._parents(row, fold))
-        for teacher in teachers:
-            if model.distil and teacher.blueprint.features != features:
-                raise UserError(f"{name} cannot distil {teacher.name}, which has other features. Give both the same.")
+        if model.distil and all(teacher.blueprint.features != features for teacher in teachers):
+            raise UserError(f"{name} cannot distil teachers that have other features. Give it those of one of them.")
         key = fingerprint(
             model.effective(),
             self._revision(blueprint, name),
