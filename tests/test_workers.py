@@ -24,7 +24,7 @@ MACHINE = {"precision": "float32", "compile": "off"}
 @pytest.fixture(scope="module")
 def cluster():
     """Two worker processes on the loopback, each with two threads that could mix two units up."""
-    local = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 1}),
         LocalCluster(n_workers=2, threads_per_worker=2, **local) as running,
