@@ -50,6 +50,7 @@ def test_a_frozen_encoder_hears_each_window_once_and_its_bundle_needs_no_downloa
     published = {k: v for k, v in network(**SMALL).backbone.state_dict().items() if not k.startswith("head")}
     monkeypatch.setattr(whisper.WhisperNet, "_load_published", lambda net, _: net.load_state_dict(published, False))
     flags = {"recipe": "pretrained", "run": "whisper", "members": "whisper", "epochs": 3, **SMALL}
+    flags["models"] = "{whisper = {teachers = ['whisper_teacher']}}"
     project.run(**flags)
     clips = project.json("manifests/00_preprocess.json")["clips"]
     windows = np.ceil((1 + np.array(clips["seconds"]) * 100) / 51).sum()

@@ -6,7 +6,7 @@ import torch
 import xxhash
 from torch import Tensor
 
-MAX_BYTES = 1.2e9  # whisper-base over 100 hours of audio. Past this, new windows are computed each time
+MAX_BYTES = 3e9  # the pretrained recipe over 100 hours of audio. Past this, new windows are not kept
 _known: dict[tuple[Hashable, bytes], Tensor] = {}
 
 
