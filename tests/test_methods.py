@@ -137,13 +137,14 @@ def test_muon_follows_timms(shape):
 
     ours, theirs = torch.nn.Parameter(torch.zeros(shape)), torch.nn.Parameter(torch.zeros(shape))
     optimisers = [
-        Muon([ours], rate=torch.tensor(0.1), weight_decay=0.1, dtype=torch.float32),
-        TimmMuon([theirs], lr=0.1, weight_decay=0.1, nesterov=True, ns_coefficients="original"),
+        Muon([ours], weight_decay=0.1, dtype=torch.float32),
+        TimmMuon([theirs], weight_decay=0.1, nesterov=True, ns_coefficients="original"),
     ]
     for _ in range(4):
         ours.grad = torch.randn(shape)
         theirs.grad = ours.grad.clone()
         for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = 0.1
             optimiser.step()
     assert (ours - theirs).norm() < 0.05 * theirs.norm()
 
@@ -154,7 +155,9 @@ def test_weight_decay_is_coupled_under_adam_and_spares_biases(name, shrunk):
     for parameter in layer.parameters():
         torch.nn.init.ones_(parameter)
         parameter.grad = torch.zeros_like(parameter)
-    (optimiser,) = make_optimisers(layer, model(optimiser=name), torch.tensor(0.1), torch.float32)
+    (optimiser,) = make_optimisers(layer, model(optimiser=name), torch.float32)
+    for group in optimiser.param_groups:
+        group["lr"] = 0.1
     optimiser.step()
     torch.testing.assert_close(layer.weight, torch.full((2, 2), 1 - shrunk))
     assert (layer.bias == 1).all()

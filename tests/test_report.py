@@ -3,6 +3,7 @@
 import base64
 import io
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,12 @@ from earmark.base.scripts import load_scripts
 from earmark.base.settings import Settings
 from earmark.data.identity import audio_fingerprint
 from earmark.data.sources import Source
-from earmark.report import clips, media, selection
+from earmark.methods.blending import Blend
+from earmark.report import clips, media, models, selection
 from earmark.runs import opinions
 from earmark.runs.dataset import Dataset
+from earmark.runs.predictions import Member
+from earmark.runs.result import Result
 from earmark.runs.trained import LastRun
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -274,3 +278,17 @@ def test_a_page_of_the_longest_clips_fits_in_15_mb(tmp_path):
     assert heard.duration == pytest.approx(15, abs=0.1)
     cards = clips.MAX_WORST + sum(clips.MAX_SUSPECTS.values()) + 2 * selection.MAX_PAIRS
     assert cards * (len(sound) + len(media.picture(rng.normal(size=(2_000, 1, 64))))) < 13.5e6
+
+
+def test_each_members_gain_follows_its_own_share_of_a_weighted_blend(project):
+    project.run("0")
+    dataset, rng = Dataset(project.output), np.random.default_rng(0)
+    truth = dataset.truth["curated"]
+    # The best member comes last in the blend, and first on the page.
+    oofs = {"noise": rng.uniform(0.1, 0.9, truth.shape), "good": 0.1 + 0.6 * truth + 0.2 * rng.random(truth.shape)}
+    members = [Member(name, (0, 1), oof, oof[:0]) for name, oof in oofs.items()]
+    blend = replace(Blend.fit("weighted", list(oofs.values())), weights=np.array([0.01, 0.99]))
+    result = Result(members, blend, np.ones(len(truth), bool), blend(list(oofs.values())), np.empty(0))
+    good, noise = models.ensemble(dataset, result, models.best_first(dataset, result, members))["rows"]
+    assert good["gain"][0] == pytest.approx(1 - noise["score"])
+    assert noise["gain"][0] == 0

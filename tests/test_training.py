@@ -21,12 +21,12 @@ from earmark.runs.planner import Planner, resolve_models
 RUNTIME = Runtime(torch.device("cpu"), torch.float32)
 
 
-def training(project, runtime=RUNTIME, **flags):
+def training(project, **flags):
     """Fold 0 of a row that takes every noisy clip."""
     settings, dataset = Settings(load_scripts(), TINY | flags), Dataset(project.output)
     planner = Planner(dataset, resolve_models(settings, ["m3"]), lambda *_: np.ones(len(dataset.clips["noisy"]), bool))
     unit = planner.unit("m3", 0)
-    return Training(unit, unit.noisy.truth, runtime)
+    return Training(unit, unit.noisy.truth, RUNTIME)
 
 
 def flat(network):

@@ -1,13 +1,10 @@
 """One optimisation step, and all the state that steps change."""
 
-from functools import partial
-
 import torch
 from torch import Tensor
 
 from earmark.engine.checkpoints import Tensors, optimiser_tensors, restore_optimiser, under_prefix, with_prefix
 from earmark.engine.feed import Feed, Step
-from earmark.engine.replay import Function, Replayed
 from earmark.engine.runtime import Forward, Runtime
 from earmark.methods.augment import Batch, Teach, augment
 from earmark.methods.losses import classification_loss, mmd, probabilities
@@ -19,38 +16,37 @@ class Learner:
     def __init__(
         self, network: Network, forward: Forward, feed: Feed, runtime: Runtime, teach: Teach | None = None
     ) -> None:
-        self.teach = teach
         self.network, self.forward, self.feed, self.runtime = network, forward, feed, runtime
-        self.config = network.config
+        self.config, self.teach = network.config, teach
         self.class_weights = torch.ones(len(network.blueprint.classes), device=runtime.device)
         # For each noisy clip, the sum of label times prediction, and how often it has been seen.
         self.agreement = torch.zeros(2, len(feed.noisy), device=runtime.device)
         self.scaler = torch.amp.GradScaler(runtime.device.type, 64.0, enabled=runtime.dtype == torch.float16)
-        self.rate = torch.zeros((), device=runtime.device)
         self.reset_optimisers()
 
     def reset_optimisers(self) -> None:
         # Slow steps keep their own moments. Shared ones would carry noisy gradients into full-size steps.
         self.optimisers = {
-            slow: make_optimisers(self.network, self.config, self.rate, self.runtime.dtype) for slow in (False, True)
+            slow: make_optimisers(self.network, self.config, self.runtime.dtype) for slow in (False, True)
         }
-        self.replays: dict[tuple[bool, int], Replayed] = {}
 
     def step(self, step: Step, rate: float) -> Tensor:
         """Learn from one batch, and return its loss a clip."""
         batch = self.batch(step)
-        self.rate.fill_(rate * (self.config.noisy_step if step.slow else 1))
-        learn: Function = partial(self._learn, slow=step.slow, hybrid=step.hybrid)
-        if self.runtime.device.type == "cuda" and not (step.hybrid or self.scaler.is_enabled()):
-            if (kind := (step.slow, len(batch.inputs))) not in self.replays:
-                self.replays[kind] = Replayed(learn)
-            learn = self.replays[kind]
-        loss, logits = learn(batch.inputs, batch.targets, batch.weights)
+        with self.runtime.autocast():
+            # Hybrid batches are few and twice the size: not worth compiling a second shape for.
+            logits, embeddings = (self.network if step.hybrid else self.forward)(batch.inputs)
+        targets = batch.targets.lerp(batch.targets.mean(dim=1, keepdim=True), self.config.label_smoothing)
+        loss = classification_loss(self.config.loss, logits, targets, batch.weights, self.class_weights)
+        if step.hybrid:
+            loss = loss + self.config.mmd * len(embeddings) * mmd(*embeddings.chunk(2))
+        self.scaler.scale(loss).backward()
+        self._apply_gradients(self.optimisers[step.slow], rate * (self.config.noisy_step if step.slow else 1))
         if self.config.adaptive_weights and len(step.noisy):
-            predicted = probabilities(self.config.loss, logits[:, len(step.curated) :]).mean(dim=0)
+            predicted = probabilities(self.config.loss, logits.detach()[:, len(step.curated) :]).mean(dim=0)
             products = (predicted * self.feed.noisy_targets[step.noisy]).sum(dim=1)
             self.agreement.index_add_(1, step.noisy, torch.stack([products, torch.ones_like(products)]))
-        return loss / len(batch.inputs)
+        return loss.detach() / len(batch.inputs)
 
     def batch(self, step: Step) -> Batch:
         inputs, targets = self.feed.crops(step)
@@ -80,26 +76,14 @@ class Learner:
     def _named_optimisers(self) -> dict[str, torch.optim.Optimizer]:
         return {f"optimiser{slow:d}{n}": o for slow, group in self.optimisers.items() for n, o in enumerate(group)}
 
-    def _learn(
-        self, inputs: Tensor, targets: Tensor, weights: Tensor, *, slow: bool, hybrid: bool
-    ) -> tuple[Tensor, ...]:
-        with self.runtime.autocast():
-            # Hybrid batches are few and twice the size: not worth compiling a second shape for.
-            logits, embeddings = (self.network if hybrid else self.forward)(inputs)
-        targets = targets.lerp(targets.mean(dim=1, keepdim=True), self.config.label_smoothing)
-        loss = classification_loss(self.config.loss, logits, targets, weights, self.class_weights)
-        if hybrid:
-            loss = loss + self.config.mmd * len(embeddings) * mmd(*embeddings.chunk(2))
-        self.scaler.scale(loss).backward()
-        self._apply_gradients(self.optimisers[slow])
-        return loss.detach(), logits.detach()
-
-    def _apply_gradients(self, optimisers: list[torch.optim.Optimizer]) -> None:
+    def _apply_gradients(self, optimisers: list[torch.optim.Optimizer], rate: float) -> None:
         for optimiser in optimisers:
             self.scaler.unscale_(optimiser)
         if self.config.clip_gradients:
             torch.nn.utils.clip_grad_value_(self.network.parameters(), self.config.clip_gradients)
         for optimiser in optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = rate
             self.scaler.step(optimiser)
         self.scaler.update()
         self.network.zero_grad()

@@ -39,8 +39,6 @@ class Runtime:
 def choose_runtime(machine: Machine) -> Runtime:
     keep_freed_memory()
     device = _device(machine.device)
-    if device.type == "cuda" and device.index is not None:
-        torch.cuda.set_device(device)  # streams and graphs belong to the current device
     dtype = _native_dtype(device) if machine.precision == "auto" else getattr(torch, machine.precision)
     # GPUs and AMX multiply so fast that moving tiles about would cost more than it saves.
     limited_by_arithmetic = device.type == "cpu" and not (

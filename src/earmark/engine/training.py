@@ -30,8 +30,6 @@ from earmark.models.winograd import use_winograd
 
 # Class weights are measured on one part in HOLD_OUT_PARTS of the training clips, which rejoins them halfway.
 HOLD_OUT_PARTS, HOLD_OUT_UNTIL = 6, 0.5
-# Saves lie this many times their own duration apart, since a GPU's epoch can be shorter than a save.
-SAVE_SPACING, MAX_UNSAVED_SECONDS = {"cpu": 0, "mps": 0, "cuda": 40}, 20
 Epoch = dict[str, float]
 
 
@@ -82,17 +80,14 @@ class Training:
 
     def run(self, advance: Callable[[float], object], report: Callable[[Epoch], None]) -> None:
         """Train to the end. `advance` is told each step's share of an epoch, and `report` each epoch's figures."""
-        history, next_save = self.progress.history, 0.0
+        history = self.progress.history
         while not self._finished():
             started = time.perf_counter()
             figures = {"epoch": len(history) + 1, **self._train_epoch(advance), **self._validate()}
             self._after_epoch(len(history) + 1, figures.get("score"))
             history.append(figures | {"seconds": time.perf_counter() - started})
-            if not self._finished() and (now := time.monotonic()) >= next_save:
+            if not self._finished():
                 self._save_progress()
-                next_save = now + min(
-                    SAVE_SPACING[self.runtime.device.type] * (time.monotonic() - now), MAX_UNSAVED_SECONDS
-                )
             report(history[-1])
         self._save_result()
 

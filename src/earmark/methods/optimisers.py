@@ -16,16 +16,13 @@ class Muon(torch.optim.Optimizer):
     torch's Muon takes no convolutions, and timm's always works in bfloat16, which many CPUs only emulate.
     """
 
-    def __init__(
-        self, parameters: list[nn.Parameter], *, rate: Tensor, weight_decay: float, dtype: torch.dtype
-    ) -> None:
-        super().__init__(parameters, {"lr": rate, "weight_decay": weight_decay})
+    def __init__(self, parameters: list[nn.Parameter], *, weight_decay: float, dtype: torch.dtype) -> None:
+        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
         self.dtype = dtype
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        decay = 1 - group["lr"] * group["weight_decay"]
         for parameter in group["params"]:
             if parameter.grad is None:
                 continue
@@ -36,8 +33,9 @@ class Muon(torch.optim.Optimizer):
             # Channels last is how convolutions are stored, and the order of the columns does not matter.
             stored = direction.to(self.dtype).movedim(1, -1)
             matrix = orthogonalise(stored.flatten(1))
+            parameter.mul_(1 - group["lr"] * group["weight_decay"])
             update = matrix.reshape(stored.shape).movedim(-1, 1)
-            parameter.mul_(decay).addcmul_(update, group["lr"], value=-0.2 * max(matrix.shape) ** 0.5)
+            parameter.add_(update, alpha=-group["lr"] * 0.2 * max(matrix.shape) ** 0.5)
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -52,8 +50,8 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def make_optimisers(network: nn.Module, config: Model, rate: Tensor, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
-    """Optimisers that share out the parameters. Biases never decay, and the loop sets the learning `rate` in place."""
+def make_optimisers(network: nn.Module, config: Model, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
+    """Optimisers that share out the parameters. Biases never decay, and the loop sets the learning rate."""
     muon = config.optimiser == "muon"
     matrices: list[nn.Parameter] = []
     decayed: list[nn.Parameter] = []
@@ -69,10 +67,8 @@ def make_optimisers(network: nn.Module, config: Model, rate: Tensor, dtype: torc
     adam = torch.optim.Adam if config.optimiser == "adam" else torch.optim.AdamW
     optimisers: list[torch.optim.Optimizer] = []
     if decayed or free:
-        optimisers.append(
-            adam([group for group in groups if group["params"]], lr=rate, fused=True, capturable=rate.is_cuda)
-        )
+        optimisers.append(adam([group for group in groups if group["params"]], fused=True))
     if matrices:
         exact = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
-        optimisers.append(Muon(matrices, rate=rate, weight_decay=config.weight_decay, dtype=exact))
+        optimisers.append(Muon(matrices, weight_decay=config.weight_decay, dtype=exact))
     return optimisers
