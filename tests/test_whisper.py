@@ -62,6 +62,7 @@ def test_a_frozen_encoder_hears_each_window_once_and_its_bundle_needs_no_downloa
     tagged = Tagger(project.output / "bundle").tag(project.input / "test", raw=True)
     submission = project.table("submission.csv").set_index("fname")
     np.testing.assert_allclose(tagged.loc[submission.index], submission, atol=1e-5)
+    assert not memo._known
     main(["export", "onnx"])  # which keeps nothing unless its example matches torch
     assert (project.folder / "export" / "onnx" / "example.py").exists()
 

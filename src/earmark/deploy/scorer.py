@@ -15,6 +15,7 @@ from earmark.deploy.featurising import Batch, Sound, featurise
 from earmark.engine.checkpoints import load_network
 from earmark.engine.inference import Prediction, Predictor
 from earmark.engine.runtime import choose_runtime
+from earmark.models.memo import forget_windows
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 RESIDENT_BYTES = 400e6  # of weight files. Those beyond are loaded anew for each batch, which is then larger

@@ -21,3 +21,7 @@ def memoised(function: Callable[[Tensor], Tensor], identity: Hashable, windows: 
                 _known[key] = result
         results.append(result)
     return torch.cat(results)
+
+
+def forget_windows() -> None:
+    _known.clear()
