@@ -66,6 +66,7 @@ class Scorer:
             problems += batch.problems
             if batch.size:
                 parts.append(compute(batch))
+                forget_windows()  # every fold has heard them, and new audio will not repeat them
         found = np.concatenate(parts) if parts else np.empty((0, width))
         values = np.full((len(problems), found.shape[1]), np.nan, found.dtype)
         values[[not problem for problem in problems]] = found
