@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import subprocess
@@ -9,12 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT
+from released_bundle import PINNED, write_released_bundle
 
 from earmark import Tagger
 from earmark.base.errors import UserError
 from earmark.deploy.bundle import Bundle
 
-RELEASED = Path(__file__).with_name("released_bundle")
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    write_released_bundle(folder := tmp_path_factory.mktemp("released"))
+    return folder
 
 
 def sweep():
@@ -27,9 +31,9 @@ def tagged(project):
     return Tagger(project.output / "bundle").tag(project.input / "test", raw=True).loc[submission.index], submission
 
 
-def test_a_bundle_of_the_first_release_still_gives_its_scores():
-    """Never regenerate this bundle. A new format adds another beside it."""
-    tagger, expected = Tagger(RELEASED), json.loads((RELEASED / "expected.json").read_text())
+def test_a_bundle_of_the_first_release_still_gives_its_scores(released):
+    """Never change this bundle. A new format adds another beside it."""
+    tagger, expected = Tagger(released), PINNED["expected"]
     assert tagger.tag(sweep(), 22_050).iloc[0].to_dict() == pytest.approx(expected["probabilities"], abs=2e-3)
     assert tagger.thresholds.tolist() == expected["thresholds"]
 
@@ -46,16 +50,17 @@ def test_a_bundle_of_the_first_release_still_gives_its_scores():
         ("bundle.json", lambda path: path.write_text(path.read_text().replace('"weights-', '"../w-')), "is damaged"),
     ],
 )
-def test_a_broken_bundle_is_refused_with_the_cause(tmp_path, pattern, change, message):
-    folder = shutil.copytree(RELEASED, tmp_path / "bundle")
+def test_a_broken_bundle_is_refused_with_the_cause(released, tmp_path, pattern, change, message):
+    folder = shutil.copytree(released, tmp_path / "bundle")
     change(next(folder.glob(pattern)))
     with pytest.raises(UserError, match=message):
         Bundle.open(folder)
 
 
-def test_replacing_a_bundle_leaves_a_whole_one_at_every_step(project, monkeypatch):
+def test_replacing_a_bundle_leaves_a_whole_one_at_every_step(released, project, monkeypatch):
     project.run("0234", run="m3_curated", rounds=0)
-    folder = shutil.copytree(RELEASED, project.output / "bundle")
+    folder = shutil.copytree(released, project.output / "bundle")
+    (folder / "expected.json").write_text("{}")
     old, seen = Bundle.open(folder).contents, []
 
     def watched(change):

@@ -19,7 +19,6 @@ import torch
 from helpers import TINY, features, write_noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_bundle import RELEASED
 
 from earmark import Tagger
 from earmark.base.errors import UserError
@@ -61,15 +60,26 @@ def trained(competition, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tagger():
-    return Tagger(RELEASED)
+def small(competition, tmp_path_factory):
+    """The bundle of one row that has learned the tiny competition."""
+    output = tmp_path_factory.mktemp("small")
+    row = {"run": "m3_curated", "network": "m1", "width": 2, "epochs": 25, "learning_rate": 0.01, "rounds": 0}
+    folders = {"input_dir": str(competition), "output_dir": str(output)}
+    run_stages(SCRIPTS, load_scripts(), TINY | row | folders | {"rescale": "rank"})
+    return output / "bundle"
 
 
-def tag(*arguments, bundle=RELEASED):
-    main(["tag", *map(str, arguments), f"--bundle={bundle}"])
+@pytest.fixture(scope="module")
+def tagger(small):
+    return Tagger(small)
 
 
-def test_the_test_folder_matches_the_submission(trained, competition, tmp_path, monkeypatch):
+@pytest.fixture
+def tag(small):
+    return lambda *arguments, bundle=small: main(["tag", *map(str, arguments), f"--bundle={bundle}"])
+
+
+def test_the_test_folder_matches_the_submission(tag, trained, competition, tmp_path, monkeypatch):
     bundle, submission = trained
     tag(competition / "test", f"--output={tmp_path}/scores.csv", bundle=bundle)
     # As for an ensemble too large to stay in memory, over several batches.
@@ -85,19 +95,19 @@ def test_the_test_folder_matches_the_submission(trained, competition, tmp_path, 
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.02)])
-def test_a_clip_scores_the_same_in_any_company(competition, precision, tolerance):
-    tagger, paths = Tagger(RELEASED, precision=precision), sorted((competition / "test").iterdir())
+def test_a_clip_scores_the_same_in_any_company(small, competition, precision, tolerance):
+    tagger, paths = Tagger(small, precision=precision), sorted((competition / "test").iterdir())
     together = tagger.tag(paths)
     pd.testing.assert_frame_equal(pd.concat(map(tagger.tag, paths)), together, atol=tolerance)
     assert together.std().min() > tolerance
 
 
-def test_arrays_in_any_usual_form_score_as_their_file(tagger, tmp_path):
+def test_arrays_in_any_usual_form_score_as_their_file(small, tagger, tmp_path):
     write_noise(tmp_path / "a.wav", seed=0, rate=48_000, channels=2)
     floats, whole = (soundfile.read(tmp_path / "a.wav", dtype=kind)[0] for kind in ("float64", "int16"))
     forms = [floats, floats.T, floats.mean(axis=1), whole, whole.astype(np.int32) << 16, torch.tensor(floats.T)]
     state = torch.get_rng_state()
-    expected = Tagger(RELEASED).tag(pd.Series([str(tmp_path / "a.wav")] * len(forms)))
+    expected = Tagger(small).tag(pd.Series([str(tmp_path / "a.wav")] * len(forms)))
     np.testing.assert_allclose(tagger.tag(forms, 48_000), expected, atol=1e-4)
     assert torch.equal(torch.get_rng_state(), state)
     for array, rate, message in [
@@ -121,7 +131,7 @@ def test_bad_clips_keep_their_rows_in_python(tagger, competition):
         np.testing.assert_allclose(table.iloc[2], method(good).iloc[0], atol=1e-4)
 
 
-def test_a_bad_file_is_reported_and_the_others_are_tagged(tmp_path, capsys, monkeypatch):
+def test_a_bad_file_is_reported_and_the_others_are_tagged(tag, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["a/x.wav", "b/deep/x.WAV", "=1+1.flac"]):
         write_noise(tmp_path / name, seed=seed)
@@ -151,7 +161,7 @@ def test_a_bad_file_is_reported_and_the_others_are_tagged(tmp_path, capsys, monk
         (["--precision=int8"], "Choose from"),
     ],
 )
-def test_wrong_options_are_refused(tmp_path, monkeypatch, arguments, message):
+def test_wrong_options_are_refused(tag, tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     for name in ("a.wav", "b.wav"):
         write_noise(tmp_path / name, seed=0)
@@ -159,7 +169,7 @@ def test_wrong_options_are_refused(tmp_path, monkeypatch, arguments, message):
         tag("a.wav", *arguments)
 
 
-def test_a_timeline_holds_each_windows_own_tags(tagger, competition, tmp_path, monkeypatch, capsys):
+def test_a_timeline_holds_each_windows_own_tags(tag, tagger, competition, tmp_path, monkeypatch, capsys):
     clips = [soundfile.read(path) for path in sorted((competition / "test").iterdir())[:4]]
     rate = clips[0][1]
     samples = np.concatenate([np.resize(clip, rate) for clip, _ in clips] + [np.zeros(rate * 5 // 4)])
@@ -243,9 +253,9 @@ def test_the_onnx_example_matches_torch_without_torch_or_earmark(trained, compet
         main(["export", "onnx", f"--bundle={trained[0]}", f"--output={tmp_path}/onnx"])
 
 
-def test_the_notebook_submits_a_hidden_test_set(tagger, competition, tmp_path, monkeypatch):
+def test_the_notebook_submits_a_hidden_test_set(small, tagger, competition, tmp_path, monkeypatch):
     monkeypatch.setattr(kaggle, "download_wheels", lambda *_: None)  # this environment lacks nothing
-    main(["export", "kaggle", f"--bundle={RELEASED}", f"--output={tmp_path}/export"])
+    main(["export", "kaggle", f"--bundle={small}", f"--output={tmp_path}/export"])
     cells = json.loads((tmp_path / "export" / "notebook.ipynb").read_text())["cells"]
     assert "hidden test set of 36 clips" in "".join(cells[0]["source"])
 
@@ -254,7 +264,7 @@ def test_the_notebook_submits_a_hidden_test_set(tagger, competition, tmp_path, m
     names = sorted(os.listdir(tmp_path / "clips"), reverse=True)
     expected = tagger.tag(tmp_path / "clips", raw=True).loc[names, tagger.classes[::-1]]
     (tmp_path / "clips" / names[0]).write_text("not audio")
-    expected.iloc[0] = json.loads((RELEASED / "bundle.json").read_text())["priors"][::-1]
+    expected.iloc[0] = json.loads((small / "bundle.json").read_text())["priors"][::-1]
     shutil.make_archive(hidden / "test", "zip", tmp_path / "clips")
     (0 * expected).to_csv(hidden / "sample_submission.csv")
     (tmp_path / "working").mkdir()
