@@ -66,7 +66,7 @@ def read_text(path: Path) -> str:
 def format_rows(rows: Iterable[Sequence[object]], separator: str = ",") -> str:
     """CSV text in which nothing can run as a spreadsheet formula."""
     text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(map(inert, row) for row in rows)
     return text.getvalue()
 
 
@@ -89,7 +89,7 @@ def loose(value: str) -> str:
     return folded(value).rstrip(".\0") or value
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 

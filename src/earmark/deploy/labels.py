@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from earmark.base.tables import FORMULA_STARTS, format_rows
+from earmark.base.tables import format_rows, inert
 from earmark.methods.events import Event
 
 CSV_HEADER = ("fname", "start", "end", "label", "score")
@@ -37,5 +37,4 @@ def printable(text: str) -> str:
 
 def _tabbed(rows: Sequence[Sequence[object]]) -> str:
     # Neither program knows quoting, so cells lose their tabs and line breaks instead.
-    cells = ([printable(str(cell)) for cell in row] for row in rows)
-    return "".join("\t".join("'" * cell.startswith(FORMULA_STARTS) + cell for cell in row) + "\n" for row in cells)
+    return "".join("\t".join(str(inert(printable(str(cell)))) for cell in row) + "\n" for row in rows)

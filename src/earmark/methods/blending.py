@@ -71,10 +71,8 @@ def fit_weights(members: Sequence[Array], truth: Array) -> Array:
         hessian = np.tensordot(spread, spread, ((0, 2), (0, 2))) + PULL_TO_EQUAL * np.eye(len(weights))
         free, step = (weights > 0) | (gradient < 0), np.zeros(len(weights))
         step[free] = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
-        weights, previous = (
-            min(((weights - size * step).clip(min=0) for size in (1, 0.3, 0.1, 0.01)), key=loss),
-            weights,
-        )
+        previous = weights
+        weights = min(((previous - size * step).clip(min=0) for size in (1, 0.3, 0.1, 0.01)), key=loss)
         if np.abs(weights - previous).max() < 1e-4:
             break
     return weights / weights.sum() if weights.any() else equal
