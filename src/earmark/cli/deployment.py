@@ -54,7 +54,6 @@ def tag(
     else:
         bad = tag_clips(scorer, files, output, thresholds=limits, top=top, raw=raw)
     for name, reason in bad.items():
-        reason = reason.replace("split it", "use --timeline")
         print(printable(f"Skipped {files[name]}: {reason}."), file=sys.stderr)
     if problems or bad:
         sys.exit(1)

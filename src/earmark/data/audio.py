@@ -23,30 +23,30 @@ class BadAudioError(Exception):
     """A file that holds no usable audio. The message is the reason."""
 
 
-def read_audio(source: Source) -> tuple[Array, int]:
-    """Float32 [samples, channels], and their rate."""
+def read_audio(source: Source, *, if_too_long: str = "split it") -> tuple[Array, int]:
+    """Float32 [samples, channels], and their rate. `if_too_long` is the cure to offer for a clip past the limit."""
     blocks, seconds = [], 0.0
-    for block, rate in stream_audio(source, limited=True):
+    for block, rate in stream_audio(source, if_too_long=if_too_long):
         blocks.append(block)
         seconds += len(block) / rate
-        _check_length(seconds)
+        check_length(seconds, if_too_long)
     if not blocks:
         raise BadAudioError("it holds no samples")
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks), rate
 
 
-def stream_audio(source: Source, *, limited: bool = False) -> Iterator[tuple[Array, int]]:
+def stream_audio(source: Source, *, if_too_long: str = "") -> Iterator[tuple[Array, int]]:
     """Blocks of float32 [samples, channels], each with its rate. soundfile reads what it can, and PyAV the rest.
 
-    If `limited`, a header that promises too long a clip is refused before anything is decoded.
+    With `if_too_long`, a header that promises too long a clip is refused before anything is decoded.
     """
     if not os.path.isfile(source.path):
         raise BadAudioError("the file is missing")
     delivered = 0
     try:
         with soundfile.SoundFile(source.open()) as file:
-            if limited and file.frames < UNKNOWN_FRAMES:
-                _check_length(file.frames / file.samplerate)
+            if if_too_long and file.frames < UNKNOWN_FRAMES:
+                check_length(file.frames / file.samplerate, if_too_long)
             # numpy turns 16-bit samples into floats four times as fast as libsndfile does.
             whole = file.subtype == "PCM_16"
             while len(block := file.read(BLOCK_FRAMES, dtype="int16" if whole else "float32", always_2d=True)):
@@ -86,9 +86,9 @@ def mix_channels(samples: Array, channels: int) -> Array:
     return samples[:, :channels]
 
 
-def _check_length(seconds: float) -> None:
+def check_length(seconds: float, cure: str) -> None:
     if seconds > MAX_CLIP_SECONDS:
-        raise BadAudioError(f"it is longer than the limit of {MAX_CLIP_SECONDS // 60} minutes; split it")
+        raise BadAudioError(f"it is longer than the limit of {MAX_CLIP_SECONDS // 60} minutes; {cure}")
 
 
 def _stream_with_pyav(source: Source) -> Iterator[tuple[Array, int]]:

@@ -12,11 +12,12 @@ from threadpoolctl import ThreadpoolController
 
 from earmark.base.arrays import Array
 from earmark.base.config import Features
-from earmark.data.audio import BadAudioError, conform, read_audio
+from earmark.data.audio import BadAudioError, check_length, conform, read_audio
 from earmark.data.batches import Spectrograms
 from earmark.data.sources import Source
 from earmark.methods.spectrogram import spectrogram
 
+CURE = "use --timeline, or Tagger.timeline"  # for a recording too long to tag as one clip
 Frames = dict[Features, Array]  # one clip, in each feature set
 
 
@@ -102,7 +103,8 @@ def with_valid_name(source: Source) -> Source:
 
 def _frames(sound: Sound, configs: Sequence[Features]) -> Frames | str:
     try:
-        samples, rate = read_audio(with_valid_name(sound)) if isinstance(sound, Source) else sound
+        samples, rate = read_audio(with_valid_name(sound), if_too_long=CURE) if isinstance(sound, Source) else sound
+        check_length(len(samples) / rate, CURE)
     except BadAudioError as error:
         return str(error)
     return {config: spectrogram(conform(samples, rate, config), config) for config in configs}

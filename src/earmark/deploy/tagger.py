@@ -12,7 +12,7 @@ import pandas as pd
 
 from earmark.base.arrays import Array
 from earmark.base.errors import UserError
-from earmark.data.audio import MAX_CLIP_SECONDS, BadAudioError, checked
+from earmark.data.audio import BadAudioError, checked
 from earmark.deploy.bundle import Bundle
 from earmark.deploy.featurising import Samples, Sound
 from earmark.deploy.finding import find_audio, holds_many
@@ -104,8 +104,6 @@ def _clips(audio: Any, rate: int | None) -> tuple[list[str | int], list[Sound], 
             continue
         samples = _samples(item, rate)
         try:
-            if len(samples.values) > MAX_CLIP_SECONDS * samples.rate:
-                raise BadAudioError(f"it is longer than {MAX_CLIP_SECONDS // 60} minutes; use timeline")
             sounds.append(_check(samples))
         except BadAudioError as error:
             problems[len(names)] = str(error)
