@@ -35,8 +35,7 @@ def wanted_selections(settings: Settings, dataset: Dataset) -> dict[str, Selecti
 
 
 def choose(settings: Settings, dataset: Dataset, name: str, config: Selection, earlier: dict[str, Choice]) -> Choice:
-    job, truth = settings.get(Job), dataset.truth[NOISY]
-    folds = resolve_folds(job, dataset)
+    folds, truth = _folds(settings, dataset), dataset.truth[NOISY]
     scores = _score_clips(settings, dataset, config, folds, earlier)
     # A model on all the data has no validation labels to protect, so it may use every fold's opinion.
     scores[ALL_DATA] = _mean_of_known(list(scores.values()))
@@ -56,6 +55,14 @@ def save(dataset: Dataset, choices: dict[str, Choice]) -> None:
     save_selections(dataset, choices)
     if choices:
         say(f"The kept clips are listed in {dataset.output / 'selections'}.")
+
+
+def _folds(settings: Settings, dataset: Dataset) -> list[int]:
+    """Those in FOLDS, unless a row on all the data builds on others, for it learns from every fold of them."""
+    job = settings.get(Job)
+    if any(m.all_data and (m.init_from or m.teachers) for m in resolve_models(settings, job.run).values()):
+        return list(range(dataset.n_folds))
+    return resolve_folds(job, dataset)
 
 
 def _needed(
