@@ -14,6 +14,8 @@ from earmark.launch import Settings, launch
 
 CHUNKS = 8  # windows a clip, each as long as the model's crops
 EXACT_WINDOWS = False  # run each window alone. Otherwise overlapping ones share their convolutions, which is faster
+BEST_WINDOW = False  # give each class its highest score in any window, not the mean. It suits tags, not scenes
+WARPS = []  # also hear each window with its mel axis scaled by these, as in 0.9,1.1. For models with FREQUENCY_WARP
 WEIGHTS = "auto"  # auto: fine-tuned, else the first in the model's KEEP, else the last. Or last, best, swa, snapshots
 
 

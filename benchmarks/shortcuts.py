@@ -4,11 +4,14 @@ Scores each fold's validation clips, and long clips joined from two to six of th
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 
+from earmark.base.config import Reading
 from earmark.base.memory import keep_freed_memory
 from earmark.data.audio import conform, read_audio
 from earmark.data.batches import Spectrograms
@@ -36,7 +39,7 @@ def main(output: Path, row: str) -> None:
     winograd.BREAK_EVEN[torch.bfloat16] = 20  # so that a narrow M3 uses it in as many layers as a full one
     dataset, rng = Dataset(output), np.random.default_rng(0)
     facts, clips = catalogue(dataset)[row], dataset.clips["curated"]
-    truths, scores = {}, {}
+    reading, truths, scores = msgspec.convert(facts["settings"], Reading), {}, {}
     for fold, file in zip(facts["folds"], facts["weights"], strict=True):
         network, rows = load_network(output / file), np.flatnonzero(dataset.folds() == fold)
         features = network.blueprint.features
@@ -48,7 +51,7 @@ def main(output: Path, row: str) -> None:
             batch = Spectrograms(torch.cat(frames), lengths.cumsum(0) - lengths, lengths, CPU)
             truths.setdefault(kind, []).extend(dataset.truth["curated"][group].any(axis=0) for group in groups)
             for way, (runtime, exact) in WAYS.items():
-                result = Predictor(network, runtime)(batch, chunks=8, exact=exact)
+                result = Predictor(network, runtime)(batch, replace(reading, exact_windows=exact))
                 scores.setdefault((kind, way), []).extend(result.scores)
     for (kind, way), values in scores.items():
         truth, exact = np.array(truths[kind]), np.array(scores[kind, "exact, float32"])

@@ -12,6 +12,7 @@ from helpers import network
 from hypothesis import given
 from hypothesis import strategies as st
 
+from earmark.base.config import Reading
 from earmark.base.scripts import HOME, PRETRAIN
 from earmark.data.batches import Spectrograms
 from earmark.engine.inference import Predictor
@@ -40,10 +41,14 @@ def clips_and_network(**variant):
 
 
 @torch.no_grad()
-def plain_prediction(net, clip):
+def plain_windows(net, clip):
     starts = np.linspace(0, len(clip) - WINDOW, 8).round().astype(int)
     windows = torch.stack([clip[start : start + WINDOW].permute(1, 2, 0).float() for start in starts])
-    return net(net.normalise(windows))[0][0].sigmoid().mean(dim=0).numpy()
+    return net(net.normalise(windows))[0][0].sigmoid().numpy()
+
+
+def plain_prediction(net, clip):
+    return plain_windows(net, clip).mean(axis=0)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
@@ -74,8 +79,24 @@ def test_winograd_equals_the_convolution_and_its_gradients(dtype, tolerance, hei
 )
 def test_exact_windows_equal_the_plain_network(variant):
     clips, net = clips_and_network(**variant)
-    scores = Predictor(net, Runtime(CPU, torch.float32, winograd=True))(packed(clips), chunks=8, exact=True).scores
+    scores = Predictor(net, Runtime(CPU, torch.float32, winograd=True))(
+        packed(clips), Reading(chunks=8, exact_windows=True)
+    ).scores
     np.testing.assert_allclose(scores, [plain_prediction(net, clip) for clip in clips], atol=1e-4)
+
+
+@pytest.mark.parametrize("warps", [(), (0.8, 1.25)])
+def test_the_best_window_is_the_highest_of_the_means_over_warps(warps):
+    clips, net = clips_and_network(width=4)
+    bands = np.arange(32)
+
+    def warped(clip, factor):
+        return torch.tensor(np.apply_along_axis(lambda row: np.interp(bands * factor, bands, row), 2, clip.numpy()))
+
+    expected = [np.mean([plain_windows(net, warped(c, f)) for f in (1, *warps)], axis=0).max(axis=0) for c in clips]
+    reading = Reading(chunks=8, exact_windows=True, best_window=True, warps=warps)
+    scores = Predictor(net, Runtime(CPU, torch.float32))(packed(clips), reading).scores
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 
 def test_shared_windows_pool_their_own_columns_of_the_whole_clips_map():
@@ -90,8 +111,8 @@ def test_shared_windows_pool_their_own_columns_of_the_whole_clips_map():
 def test_shared_windows_stay_close_and_ignore_the_rest_of_the_batch():
     clips, net = clips_and_network(width=8, network="m1")
     predict = Predictor(net, Runtime(CPU, torch.float32, winograd=True))
-    together = predict(packed(clips), chunks=8, exact=False).scores
-    alone = [predict(packed([clip]), chunks=8, exact=False).scores[0] for clip in clips]
+    together = predict(packed(clips), Reading(chunks=8)).scores
+    alone = [predict(packed([clip]), Reading(chunks=8)).scores[0] for clip in clips]
     np.testing.assert_allclose(together, alone, atol=1e-5)
     exact = np.array([plain_prediction(net, clip) for clip in clips])
     np.testing.assert_allclose(together[[0, 1, 5]], exact[[0, 1, 5]], atol=1e-4)  # one window, or no overlap

@@ -56,7 +56,16 @@ def test_a_rerun_does_nothing_and_an_old_setting_finds_its_weights(project):
 
 @pytest.mark.parametrize(
     "flags",
-    [{"chunks": 2}, {"exact_windows": True}, {"rounds": 0}, {"n": 5}, {"n_mels": 20}, {"fold_seed": 1}],
+    [
+        {"chunks": 2},
+        {"exact_windows": True},
+        {"best_window": True},
+        {"warps": [1.1]},
+        {"rounds": 0},
+        {"n": 5},
+        {"n_mels": 20},
+        {"fold_seed": 1},
+    ],
     ids=str,
 )
 def test_a_changed_setting_changes_the_submission(project, flags):

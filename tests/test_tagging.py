@@ -41,7 +41,8 @@ crop_seconds = 0.5
 [feature_sets]
 stereo = { channels = 2, sample_rate = 22050, perceptual = true, n_fft = 512, hop_length = 256 }
 [models]
-other = { like = "m3_curated", features = "stereo", network = "test_resnet", crop_seconds = 0.4, loss = "softmax" }
+m3_curated = { best_window = true, warps = [0.9] }
+other = { features = "stereo", network = "test_resnet", crop_seconds = 0.4, loss = "softmax" }
 """
 
 
@@ -275,3 +276,14 @@ def test_the_notebook_submits_a_hidden_test_set(small, tagger, competition, tmp_
     shutil.move(tmp_path / "export" / "dataset", tmp_path / "input" / "my-model")
     exec(code, {})
     pd.testing.assert_frame_equal(pd.read_csv("submission.csv", index_col=0), expected, atol=1e-4)
+
+
+def test_a_clip_past_the_limit_is_sent_to_the_timeline_whether_file_or_array(tagger, tmp_path, monkeypatch):
+    monkeypatch.setattr(audio, "MAX_CLIP_SECONDS", 1)
+    samples = np.random.default_rng(0).uniform(-0.1, 0.1, 16_000)
+    soundfile.write(path := tmp_path / "long.wav", samples, 8_000)
+    with pytest.warns(UserWarning, match="longer than the limit.*timeline"):
+        scores = tagger.tag([path, samples, samples[:4_000]], 8_000)
+    assert scores.isna().all(axis=1).tolist() == [True, True, False]
+    assert len(set(scores.attrs["problems"].values())) == 1
+    assert len(tagger.timeline(path)) > 1

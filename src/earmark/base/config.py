@@ -209,9 +209,17 @@ class FineTune(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Predict(Section):
+class Reading(Section):
+    """How a network's windows become a clip's scores."""
+
     chunks: Annotated[int, Meta(ge=1, le=1_000)]
     exact_windows: bool = False
+    best_window: bool = False
+    warps: tuple[Annotated[float, Meta(ge=0.5, le=2)], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predict(Reading):
     weights: Literal["auto", "last", "best", "swa", "snapshots"]
 
 

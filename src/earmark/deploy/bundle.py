@@ -12,7 +12,7 @@ import numpy as np
 
 from earmark.base.arrays import Array, load_arrays, save_arrays
 from earmark.base.artifacts import atomic, fingerprint, read_manifest, write_manifest
-from earmark.base.config import Features
+from earmark.base.config import Features, Reading
 from earmark.base.errors import UserError
 from earmark.base.scripts import ENSEMBLE
 from earmark.methods.blending import Blend
@@ -24,7 +24,7 @@ FileName = Annotated[str, msgspec.Meta(pattern=f"^{STORED}$")]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class Row(Reading):
     """A member of the blend. Its score is the mean over its weight files."""
 
     name: str
@@ -32,8 +32,6 @@ class Row:
     network: str
     features: Features
     crop_seconds: float
-    chunks: int
-    exact_windows: bool
     precision: str
     winograd: bool
     pretrained: bool

@@ -1,12 +1,13 @@
 """Stage 05's blend, with its members' weights and a calibration, as output/bundle/."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from earmark.base.artifacts import file_fingerprint, fingerprint
-from earmark.base.config import Features
+from earmark.base.config import Features, Reading
 from earmark.base.console import count, say
 from earmark.base.settings import Settings
 from earmark.data.clips import CURATED, TEST
@@ -75,8 +76,7 @@ def _row(member: Member, files: dict[str, Path]) -> Row:
         network=settings["network"],
         features=msgspec.convert(settings, Features),
         crop_seconds=settings["crop_seconds"],
-        chunks=settings["chunks"],
-        exact_windows=settings["exact_windows"],
+        **asdict(msgspec.convert(settings, Reading)),
         # Which half precision is best depends on the machine that opens the bundle.
         precision="float32" if member.facts.get("precision") == "float32" else "auto",
         winograd=member.facts.get("winograd", False),

@@ -82,4 +82,4 @@ class Scorer:
     def _predict(self, row: Row, name: str, batch: Batch, advance: Advance = lambda _: None) -> Prediction:
         predictor = self._resident.get((row.name, name)) or self._load(row, name)
         clips = batch.spectrograms(row.features, predictor.runtime.device)
-        return predictor(clips, chunks=row.chunks, exact=row.exact_windows, advance=advance)
+        return predictor(clips, row, advance)

@@ -8,16 +8,20 @@ import numpy as np
 
 from earmark.base.arrays import Array, load_arrays, save_arrays
 from earmark.base.artifacts import fingerprint, lock
-from earmark.base.config import Machine
+from earmark.base.config import Machine, Reading
 from earmark.base.console import progress
 from earmark.base.revisions import source_fingerprint
 from earmark.data.examples import Examples
 from earmark.engine.line import News, Tell
 from earmark.engine.units import Unit
 
-INFERENCE_SOURCE = ("engine/inference.py", "methods/windows.py", "methods/losses.py", "models/*.py")
+INFERENCE_SOURCE = (
+    "engine/inference.py",
+    "models/*.py",
+    *(f"methods/{n}.py" for n in ("augment", "losses", "windows")),
+)
 # Selectors and teachers always read clips this way, so that no setting of stage 04 can change what is trained on.
-TEACHING_CHUNKS = 8
+TEACHING = Reading(chunks=8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,19 +29,20 @@ class Request:
     unit: Unit
     examples: Examples
     weights: str = "last"
-    chunks: int = TEACHING_CHUNKS
-    exact: bool = False
+    reading: Reading = TEACHING
     for_training: bool = False
 
     def path(self, machine: Machine) -> Path:
         # What models were trained on must not move with an upgrade or another machine.
         how = [] if self.for_training else [machine.precision, machine.winograd, source_fingerprint(*INFERENCE_SOURCE)]
-        key = fingerprint(self.examples.audio, self.weights, self.chunks, self.exact, how)
+        reading = self.reading
+        pooling = [reading.best_window, reading.warps] if reading.best_window or reading.warps else []
+        key = fingerprint(self.examples.audio, self.weights, reading.chunks, reading.exact_windows, how, *pooling)
         return self.unit.folder / "scores" / f"{key}.safetensors"
 
 
 def scores_for(requests: Sequence[Request], machine: Machine, title: str) -> list[Array]:
-    """[clips, classes] for each request: the mean over its windows and its weight files."""
+    """[clips, classes] for each request: the mean over its weight files."""
     pending = {path: request for request in requests if not (path := request.path(machine)).exists()}
     if pending:
         _compute(pending, machine, title)
@@ -75,9 +80,7 @@ def _score_unit(requests: dict[Path, Request], machine: Machine, tell: Tell) -> 
             for file in files if len(clips) else []:
                 if predictor is None or file != loaded:
                     loaded, predictor = file, Predictor(load_network(file), runtime)
-                scores += predictor(
-                    clips, chunks=request.chunks, exact=request.exact, advance=lambda done: tell(News(done))
-                ).scores
+                scores += predictor(clips, request.reading, lambda done: tell(News(done))).scores
             save_arrays(path, {"scores": (scores / len(files)).astype(np.float32)})
 
 

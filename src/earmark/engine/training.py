@@ -12,6 +12,7 @@ import torch
 
 from earmark.base.arrays import Array, save_arrays
 from earmark.base.artifacts import fingerprint, write_manifest
+from earmark.base.config import Reading
 from earmark.base.errors import UserError
 from earmark.data.batches import Spectrograms
 from earmark.data.examples import Examples
@@ -142,7 +143,7 @@ class Training:
     def _predict(self, examples: Examples) -> Array:
         """From each clip's central window alone, which costs a fraction of the epoch."""
         clips = Spectrograms.open(examples, self.runtime.device)
-        scores = Predictor(self.network, self.runtime)(clips, chunks=1, exact=True).scores
+        scores = Predictor(self.network, self.runtime)(clips, Reading(chunks=1, exact_windows=True)).scores
         if not np.isfinite(scores).all():
             raise self._diverged()
         return scores

@@ -93,8 +93,13 @@ def power_mix(batch: Batch, chance: float) -> Batch:
 
 def warp_frequency(inputs: Tensor, max_share: float) -> Tensor:
     """Stretch or squeeze each clip's mel axis by up to `max_share`."""
+    return scale_frequency(inputs, (1 + max_share) ** _uniform(inputs, len(inputs), 1))
+
+
+def scale_frequency(inputs: Tensor, factors: Tensor) -> Tensor:
+    """Band b takes the level at b times the factor. `factors` is [clips, 1], or [1, 1] for all."""
     mels = inputs.shape[2]
-    positions = torch.arange(mels, device=inputs.device) * (1 + max_share) ** _uniform(inputs, len(inputs), 1)
+    positions = torch.arange(mels, device=inputs.device) * factors
     return _interpolation(positions.clamp(max=mels - 1), mels)[:, None] @ inputs
 
 

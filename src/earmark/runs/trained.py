@@ -94,7 +94,7 @@ class LastRun:
     def before_choice(self, name: str) -> list[Request]:
         """Out-of-fold scores of the last stage-02 weights, which no validation label has shaped."""
         config = self.settings.get(Predict, self.row(name))
-        return [Request(u, u.validation, "last", config.chunks, config.exact_windows) for u in self.pretrained[name]]
+        return [Request(u, u.validation, "last", config) for u in self.pretrained[name]]
 
 
 def trainings_fingerprint(units: list[Unit]) -> str:

@@ -24,7 +24,7 @@ def predict_row(run: LastRun, name: str) -> Member:
     dataset, machine, config = run.dataset, run.settings.get(Machine), run.settings.get(Predict, run.row(name))
     units, weights = _choose_weights(run, name, config.weights)
     test = dataset.examples(units[0].blueprint.model.features, TEST)
-    on_test = [Request(unit, test, weights, config.chunks, config.exact_windows) for unit in units]
+    on_test = [Request(unit, test, weights, config) for unit in units]
     out_of_fold = [replace(request, examples=request.unit.validation) for request in on_test if request.unit.has_cv]
     before = run.before_choice(name) if weights == "best" and out_of_fold else []
     # In this order each fold's weights are loaded once.

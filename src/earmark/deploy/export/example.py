@@ -41,17 +41,17 @@ class Model:
         return self.calibration(self.blend(scores))[0]
 
     def member_scores(self, member, samples, rate):
-        """The mean over the member's windows and networks."""
+        """The mean over the member's networks, of each one's mean or best window."""
         (decibels,) = self.graphs[member["features"]].run(None, {"samples": conform(samples, rate, member)})
         decibels = decibels.astype(np.float16).astype(np.float32)  # as the features were stored in training
-        frames, total = decibels.shape[-1], 0
-        for plan in plan_stretches(np.array([frames]), **member["windows"]):
-            positions = (plan.starts[:, None] + np.arange(plan.length)) % frames  # a short clip repeats
-            stretches = np.ascontiguousarray(decibels[:, :, positions].transpose(2, 0, 1, 3))
-            inputs = {"decibels": stretches, "starts": plan.windows, "window": np.array(plan.window, np.int64)}
-            for file in member["networks"]:
-                total += plan.shares @ self.graphs[file].run(["scores"], inputs)[0]
-        return (total / len(member["networks"])).clip(0, 1).astype(np.float32)
+        frames = decibels.shape[-1]
+        (plan,) = plan_stretches(np.array([frames]), **member["windows"])
+        positions = (plan.starts[:, None] + np.arange(plan.length)) % frames  # a short clip repeats
+        stretches = np.ascontiguousarray(decibels[:, :, positions].transpose(2, 0, 1, 3))
+        inputs = {"decibels": stretches, "starts": plan.windows, "window": np.array(plan.window, np.int64)}
+        heard = np.array([self.graphs[file].run(["scores"], inputs)[0] for file in member["networks"]])
+        pooled = heard.max(axis=1) if member["best_window"] else plan.shares @ heard
+        return pooled.mean(axis=0).clip(0, 1).astype(np.float32)
 
 
 def conform(samples, rate, member):

@@ -36,11 +36,11 @@ def write_onnx(bundle: Bundle, folder: Path) -> str:
     for number, row in enumerate(rows):
         say(f"Exporting {row.name}.")
         targets = [folder / f"member-{number}-network-{index}.onnx" for index in range(len(row.weights))]
-        windows = export_networks([bundle.folder / name for name in row.weights], targets, exact=row.exact_windows)
+        windows = export_networks([bundle.folder / name for name in row.weights], targets, row)
         members.append(
             {"name": row.name, "sample_rate": row.features.sample_rate, "channels": row.features.channels}
             | {"features": feature_files[row.features], "networks": [target.name for target in targets]}
-            | {"windows": windows | {"chunks": row.chunks}}
+            | {"windows": windows | {"chunks": row.chunks}, "best_window": row.best_window}
         )
     plain, arrays = bundle.fitted()
     for part, named in arrays.items():

@@ -11,39 +11,39 @@ import torch
 from onnxscript import opset18
 from torch import Tensor, nn
 
+from earmark.base.config import Reading
 from earmark.base.errors import UserError
 from earmark.deploy.export.onnx_features import OPSET
 from earmark.engine.checkpoints import load_network
-from earmark.methods.losses import probabilities
+from earmark.engine.inference import read_stretches
 from earmark.methods.windows import LENGTH_STEP
 from earmark.models.network import Network
 
 
 class _Reader(nn.Module):
-    def __init__(self, network: Network, *, share: bool) -> None:
+    def __init__(self, network: Network, reading: Reading) -> None:
         super().__init__()
-        self.network, self.share = network, share
+        self.network, self.reading = network, reading
+        self.share = network.shares_windows and not reading.exact_windows
 
     def forward(self, decibels: Tensor, starts: Tensor, window: Tensor) -> tuple[Tensor, Tensor]:
-        """[stretches, channels, mels, frames], and in each the [stretches, windows] to pool, to their means."""
+        """[stretches, channels, mels, frames], and in each the [stretches, windows] to pool."""
         frames: Any = window.item() if self.share else decibels.shape[-1]
         torch._check(frames >= 1)
-        logits, embeddings = self.network.read_windows(self.network.normalise(decibels), starts, frames)
-        return probabilities(self.network.config.loss, logits).mean(dim=1), embeddings.mean(dim=1)
+        return read_stretches(self.network, self.reading, decibels, starts, frames)
 
 
-def export_networks(weights: list[Path], targets: list[Path], *, exact: bool) -> dict[str, Any]:
+def export_networks(weights: list[Path], targets: list[Path], reading: Reading) -> dict[str, Any]:
     """One member's weight files. Returns how `plan_stretches` is to place its windows."""
     network = load_network(weights[0])
-    share = network.shares_windows and not exact
-    reader = _Reader(network, share=share).eval()
+    reader = _Reader(network, reading).eval()
     program = _traced(reader)
     for source, target in zip(weights, targets, strict=True):
         network.load_state_dict(load_network(source).state_dict())
         used = program.model.graph.initializers
         program.apply_weights({name: tensor for name, tensor in reader.state_dict().items() if name in used})
         program.save(target)
-    return {"window": network.blueprint.window, "share": share, "sparse": network.config.frozen}
+    return {"window": network.blueprint.window, "share": reader.share, "sparse": network.config.frozen}
 
 
 def _traced(reader: _Reader) -> Any:
