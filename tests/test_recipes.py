@@ -19,8 +19,7 @@ def test_recipe_runs(project, recipe):
         write_tau(project.input, devices="abc", channels=1)
     offline = {"pretrained": False, "depth": 1, "n_mels": 80} if recipe == "pretrained" else {}
     project.run(recipe=recipe, folds=0, **SHORT, **offline)
-    cv = project.json("metrics.json")["cv"]
-    assert cv is None if recipe == "student" else 0 <= cv <= 1
+    assert 0 <= project.json("metrics.json")["cv"] <= 1
     assert {path.name for path in (project.output / "predictions").iterdir()} == set(
         load_recipe(recipe).get("run", ["m3"])
     )

@@ -89,3 +89,9 @@ def test_epochs_shrink_with_the_square_root_of_the_data_and_never_grow(project):
     config = model(epochs=40, fewer_epochs_past=1_000)
     assert [config.epochs_for(clips) for clips in (10, 1_000, 4_000, 25_000, 10**8)] == [40, 40, 20, 8, 1]
     assert "epoch 2/2" in project.run("02", run="m3_curated", folds=0, epochs=4, fewer_epochs_past=6)
+
+
+def test_a_row_on_all_the_data_gets_every_fold_of_its_teachers_even_in_a_trial(project):
+    rows = "{teacher={selection='all'},student={selection='all',all_data=true,teachers=['teacher'],distil=0.5}}"
+    assert "teacher fold 1" in project.run(models=rows, run="student", folds=0, rounds=0, epochs=1)
+    assert project.json("metrics.json")["cv"] is None
